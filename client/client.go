@@ -1,0 +1,119 @@
+// Package client is the Go API of Loam: the types of the control API, and a
+// client that speaks it over the host socket or over a sandbox's own socket.
+//
+// A ref is SANDBOX, drive/NAME or memories/USER, optionally followed by
+// @SNAPSHOT. On a sandbox's own socket, Self names that sandbox.
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+
+	"github.com/loamfs/loam/internal/unixsock"
+)
+
+// Self names the sandbox whose own socket the client is connected to.
+const Self = "self"
+
+// DefaultTenant is the tenant of a request that names none.
+const DefaultTenant = "default"
+
+// TenantHeader names the tenant of a request on the host socket.
+const TenantHeader = "Loam-Tenant"
+
+// Client calls one daemon. It is safe for concurrent use and needs no closing.
+type Client struct {
+	socket string
+	tenant string
+	http   *http.Client
+}
+
+// New returns a client of the daemon behind a unix socket. An empty tenant
+// means DefaultTenant on the host socket, and the sandbox's tenant on its own.
+func New(socket, tenant string) *Client {
+	c := &Client{socket: socket, tenant: tenant}
+	c.http = &http.Client{Transport: &http.Transport{
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) { return c.dial(ctx) },
+		// A connection that idles would race with a restart of the worker; a new one waits for it.
+		DisableKeepAlives:  true,
+		DisableCompression: true,
+	}}
+	return c
+}
+
+func (c *Client) dial(ctx context.Context) (net.Conn, error) {
+	return unixsock.Dial(ctx, c.socket)
+}
+
+func (c *Client) newRequest(ctx context.Context, method, path string, query url.Values, body any) (*http.Request, error) {
+	var content io.Reader
+	if body != nil {
+		data, err := json.Marshal(body)
+		if err != nil {
+			return nil, err
+		}
+		content = bytes.NewReader(data)
+	}
+	target := "http://loam/v1" + path
+	if len(query) > 0 {
+		target += "?" + query.Encode()
+	}
+	req, err := http.NewRequestWithContext(ctx, method, target, content)
+	if err != nil {
+		return nil, err
+	}
+	if body != nil {
+		req.Header.Set("Content-Type", "application/json")
+	}
+	if c.tenant != "" {
+		req.Header.Set(TenantHeader, url.PathEscape(c.tenant))
+	}
+	return req, nil
+}
+
+// send returns a successful response, whose body the caller closes.
+func (c *Client) send(ctx context.Context, method, path string, query url.Values, body any) (*http.Response, error) {
+	req, err := c.newRequest(ctx, method, path, query, body)
+	if err != nil {
+		return nil, err
+	}
+	resp, err := c.http.Do(req)
+	if err != nil {
+		return nil, c.unreachable(ctx, err)
+	}
+	if resp.StatusCode >= http.StatusBadRequest {
+		defer resp.Body.Close()
+		return nil, errorOf(resp)
+	}
+	return resp, nil
+}
+
+func call[T any](ctx context.Context, c *Client, method, path string, query url.Values, body any) (T, error) {
+	var result T
+	resp, err := c.send(ctx, method, path, query, body)
+	if err != nil {
+		return result, err
+	}
+	defer resp.Body.Close()
+	if err := json.NewDecoder(resp.Body).Decode(&result); err != nil {
+		return result, c.unreachable(ctx, fmt.Errorf("read the reply: %w", err))
+	}
+	return result, nil
+}
+
+// params builds a query from names and values, leaving out the empty ones.
+func params(pairs ...string) url.Values {
+	query := url.Values{}
+	for i := 0; i < len(pairs); i += 2 {
+		if pairs[i+1] != "" {
+			query.Set(pairs[i], pairs[i+1])
+		}
+	}
+	return query
+}

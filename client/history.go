@@ -1,0 +1,83 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// SnapshotRequest takes a snapshot.
+type SnapshotRequest struct {
+	Ref       string            `json:"ref"`
+	Name      string            `json:"name,omitempty" doc:"Without one the snapshot is automatic."`
+	Labels    map[string]string `json:"labels,omitempty"`
+	IfChanged bool              `json:"if_changed,omitempty" doc:"Return the latest snapshot if nothing changed since."`
+}
+
+// Snapshot is an immutable state of a sandbox, a drive or a user's memories.
+type Snapshot struct {
+	ID       string            `json:"id"`
+	Name     string            `json:"name" doc:"Empty for an automatic snapshot."`
+	Ref      string            `json:"ref"`
+	Time     time.Time         `json:"time"`
+	Reason   string            `json:"reason" doc:"What took it, such as request, unmount, idle or fork."`
+	Labels   map[string]string `json:"labels,omitempty"`
+	External []string          `json:"external,omitempty" doc:"Routes that were there and whose content Loam does not hold."`
+}
+
+// Taken is a snapshot that was just taken.
+type Taken struct {
+	Snapshot
+	Excluded []string `json:"excluded" doc:"Paths that the policy kept out of it."`
+}
+
+// ForkRequest forks a sandbox or a drive, from a snapshot or from the live state.
+type ForkRequest struct {
+	Ref      string       `json:"ref"`
+	Name     string       `json:"name"`
+	User     string       `json:"user,omitempty" doc:"Gives the fork to this user, which copies the data."`
+	Count    int          `json:"count,omitempty" doc:"Takes the next free names of NAME-1, NAME-2 and so on."`
+	Memories MemoriesMode `json:"memories,omitempty" enum:"shared,ro,fork"`
+}
+
+// Forked is the result of a fork.
+type Forked struct {
+	Names    []string `json:"names"`
+	From     string   `json:"from" doc:"The ref of the snapshot that the forks start from."`
+	Excluded []string `json:"excluded" doc:"Paths that the policy kept out of the forks."`
+}
+
+// RestoreRequest rewinds a sandbox, a drive or a user's memories in place.
+type RestoreRequest struct {
+	Ref string `json:"ref" doc:"With @SNAPSHOT."`
+}
+
+// Restored is the result of a restore.
+type Restored struct {
+	Undo      string   `json:"undo" doc:"The ref of the state just before."`
+	StillOpen []string `json:"still_open" doc:"Replaced files that a process still holds."`
+}
+
+// Snapshot takes a snapshot and returns once it would survive a power loss.
+func (c *Client) Snapshot(ctx context.Context, req SnapshotRequest) (Taken, error) {
+	return call[Taken](ctx, c, http.MethodPost, "/snapshots", nil, req)
+}
+
+// Log returns the snapshots that have all the labels, newest first.
+func (c *Client) Log(ctx context.Context, ref string, labels map[string]string) ([]Snapshot, error) {
+	query := params("ref", ref)
+	for key, value := range labels {
+		query.Add("label", key+"="+value)
+	}
+	return call[[]Snapshot](ctx, c, http.MethodGet, "/snapshots", query, nil)
+}
+
+// Fork makes copy-on-write copies.
+func (c *Client) Fork(ctx context.Context, req ForkRequest) (Forked, error) {
+	return call[Forked](ctx, c, http.MethodPost, "/fork", nil, req)
+}
+
+// Restore rewinds to the snapshot that ref names, mounted or not.
+func (c *Client) Restore(ctx context.Context, ref string) (Restored, error) {
+	return call[Restored](ctx, c, http.MethodPost, "/restore", nil, RestoreRequest{ref})
+}

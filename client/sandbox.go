@@ -1,0 +1,180 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// Source says where the state of a mounted sandbox came from.
+type Source string
+
+// The sources, in the order in which a mount tries them.
+const (
+	SourceLive     Source = "live"     // It was mounted already.
+	SourceResumed  Source = "resumed"  // It existed, and goes on where it stopped.
+	SourceSnapshot Source = "snapshot" // A snapshot was named, or --from gave one to start with.
+	SourceFresh    Source = "fresh"    // It was made for this mount.
+)
+
+// MemoriesMode says how a sandbox sees its user's memories.
+type MemoriesMode string
+
+// The modes.
+const (
+	MemoriesShared   MemoriesMode = "shared"
+	MemoriesReadOnly MemoriesMode = "ro"
+	MemoriesFork     MemoriesMode = "fork"
+)
+
+// Owner is who the files of a volume's owner appear to belong to.
+type Owner struct {
+	UID uint32 `json:"uid"`
+	GID uint32 `json:"gid"`
+}
+
+// Drive attaches a drive to a sandbox.
+type Drive struct {
+	Name     string `json:"name"`
+	Snapshot string `json:"snapshot,omitempty" doc:"Pins this snapshot, read-only."`
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"read_only,omitempty"`
+}
+
+// Manifest is what a fresh sandbox starts with.
+type Manifest struct {
+	Path    string   `json:"path" doc:"The file's absolute path. Errors name it, and relative paths in it start from its directory."`
+	Content []byte   `json:"content" doc:"The file's bytes: TOML or JSON."`
+	Environ []string `json:"environ,omitempty" doc:"NAME=VALUE: the environment of its setup commands. The default is the daemon's."`
+}
+
+// Options are shared by Create, Mount, Attach and StartRun. A sandbox remembers
+// its user, owner, memories mode, drives and routes, and never its secrets.
+type Options struct {
+	User      string            `json:"user,omitempty"`
+	Existing  bool              `json:"existing,omitempty" doc:"Fail instead of making a fresh sandbox."`
+	Owner     *Owner            `json:"owner,omitempty"`
+	From      string            `json:"from,omitempty" doc:"The ref that a fresh sandbox starts from. A drive fills /workspace."`
+	Manifest  *Manifest         `json:"manifest,omitempty"`
+	Drives    []Drive           `json:"drives,omitempty"`
+	Secrets   map[string][]byte `json:"secrets,omitempty" doc:"Files of /secrets, by name."`
+	Memories  MemoriesMode      `json:"memories,omitempty" enum:"shared,ro,fork"`
+	Ephemeral bool              `json:"ephemeral,omitempty" doc:"Remove the fresh sandbox when it is unmounted."`
+}
+
+// OpenRequest names a sandbox to create or resume.
+type OpenRequest struct {
+	Sandbox string `json:"sandbox" doc:"SANDBOX, or to mount a snapshot read-only SANDBOX@SNAPSHOT."`
+	Options
+}
+
+// MountRequest mounts a sandbox's routes below a directory of the host.
+type MountRequest struct {
+	OpenRequest
+	Dir string `json:"dir" doc:"An absolute path: an empty directory, or one to make."`
+}
+
+// AttachRequest puts a sandbox's routes into a running container.
+type AttachRequest struct {
+	OpenRequest
+	PID int `json:"pid" minimum:"1" doc:"Any process of the container."`
+}
+
+// Route is a path in a mounted sandbox and what to bind there.
+type Route struct {
+	Path     string `json:"path"`
+	Source   string `json:"source" doc:"The directory of the host to bind at the path."`
+	Backend  string `json:"backend"`
+	ReadOnly bool   `json:"read_only"`
+}
+
+// Mount describes a mounted sandbox.
+type Mount struct {
+	Sandbox  string            `json:"sandbox"`
+	Snapshot string            `json:"snapshot,omitempty"`
+	User     string            `json:"user"`
+	Source   Source            `json:"source" enum:"live,resumed,snapshot,fresh"`
+	Dir      string            `json:"dir,omitempty"`
+	Owner    Owner             `json:"owner"`
+	Routes   []Route           `json:"routes" doc:"Parents come before the routes nested in them."`
+	Control  string            `json:"control" doc:"The directory with the sandbox's own socket and the loam binary, to bind at /run/loam."`
+	Env      map[string]string `json:"env"`
+	Image    string            `json:"image,omitempty"`
+}
+
+// UnmountRequest names what to unmount.
+type UnmountRequest struct {
+	Sandbox string `json:"sandbox" doc:"SANDBOX, or SANDBOX@SNAPSHOT for a mounted snapshot."`
+}
+
+// Unmounted is the result of an unmount, or of the end of a run.
+type Unmounted struct {
+	Snapshot    string   `json:"snapshot" doc:"The id of the automatic snapshot. Empty if the sandbox stays mounted, is ephemeral or is a snapshot."`
+	StillShared []string `json:"still_shared" doc:"Routes that other sandboxes keep mounted, so a container that bound them can still use them."`
+}
+
+// Entry is a sandbox or a drive.
+type Entry struct {
+	Ref     string    `json:"ref"`
+	Kind    string    `json:"kind" enum:"sandbox,drive"`
+	Name    string    `json:"name"`
+	User    string    `json:"user" doc:"Empty for a drive of the tenant."`
+	Mounted bool      `json:"mounted"`
+	Bytes   int64     `json:"bytes" doc:"Of its files, before deduplication."`
+	Size    int64     `json:"size,omitempty" doc:"A drive's limit in bytes."`
+	Created time.Time `json:"created"`
+	Changed time.Time `json:"changed"`
+}
+
+// DriveRequest makes a drive.
+type DriveRequest struct {
+	Name string `json:"name"`
+	Size int64  `json:"size,omitempty" doc:"In bytes: 1 TiB by default, 16 TiB at most."`
+	From string `json:"from,omitempty" doc:"REF:PATH of a directory to start with."`
+	User string `json:"user,omitempty" doc:"Without one the drive is the tenant's."`
+}
+
+// Removed is the result of a removal.
+type Removed struct {
+	Ref       string `json:"ref"`
+	Artifacts int    `json:"artifacts" doc:"How many artifact versions went with it."`
+}
+
+// Create makes a fresh sandbox and leaves it unmounted.
+func (c *Client) Create(ctx context.Context, req OpenRequest) (Entry, error) {
+	return call[Entry](ctx, c, http.MethodPost, "/sandboxes", nil, req)
+}
+
+// Mount creates or resumes a sandbox and returns when its routes are usable.
+func (c *Client) Mount(ctx context.Context, req MountRequest) (Mount, error) {
+	return call[Mount](ctx, c, http.MethodPost, "/mount", nil, req)
+}
+
+// Attach creates or resumes a sandbox inside a running container. It lasts until Unmount.
+func (c *Client) Attach(ctx context.Context, req AttachRequest) (Mount, error) {
+	return call[Mount](ctx, c, http.MethodPost, "/attach", nil, req)
+}
+
+// Unmount takes a sandbox away from everything that uses it, and snapshots it.
+func (c *Client) Unmount(ctx context.Context, sandbox string) (Unmounted, error) {
+	return call[Unmounted](ctx, c, http.MethodPost, "/unmount", nil, UnmountRequest{sandbox})
+}
+
+// CreateDrive makes a drive.
+func (c *Client) CreateDrive(ctx context.Context, req DriveRequest) (Entry, error) {
+	return call[Entry](ctx, c, http.MethodPost, "/drives", nil, req)
+}
+
+// List returns the tenant's sandboxes and drives, or with a user only theirs.
+func (c *Client) List(ctx context.Context, user string) ([]Entry, error) {
+	return call[[]Entry](ctx, c, http.MethodGet, "/refs", params("user", user), nil)
+}
+
+// Remove removes a sandbox, a drive or one snapshot. With artifacts, a sandbox's artifacts go too.
+func (c *Client) Remove(ctx context.Context, ref string, artifacts bool) (Removed, error) {
+	query := params("ref", ref)
+	if artifacts {
+		query.Set("artifacts", "true")
+	}
+	return call[Removed](ctx, c, http.MethodDelete, "/refs", query, nil)
+}
