@@ -1,0 +1,155 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"syscall"
+)
+
+// WorkerName is the argv[0] under which the binary must act as the worker.
+const WorkerName = "loam-worker"
+
+// child is the supervisor's view of one worker.
+type child struct {
+	cmd  *exec.Cmd
+	wire *wire
+	ending
+}
+
+// ending says how far a worker got.
+type ending struct {
+	ready bool
+	order Order // what it was told, if anything
+	err   error
+}
+
+// runWorker starts a worker and serves it until it has exited.
+func (s *supervisor) runWorker() ending {
+	c, err := s.startWorker()
+	if err != nil {
+		return ending{err: fmt.Errorf("starting the worker: %w", err)}
+	}
+	defer c.wire.close()
+	s.handOver(c)
+
+	for messages := c.wire.messages(); messages != nil; {
+		select {
+		case m, open := <-messages:
+			if !open {
+				messages = nil
+				break
+			}
+			s.handle(c, m)
+		case received := <-s.signals:
+			order := Stop
+			if received == syscall.SIGHUP {
+				order = Restart
+			}
+			if err := s.order(c, order); err != nil {
+				s.Log.Error("signal ignored", "error", err)
+			}
+		}
+	}
+	if err := c.cmd.Wait(); c.err == nil && err != nil {
+		c.err = fmt.Errorf("the worker ended with %w; see the daemon's log", err)
+	}
+	if c.err == nil && !c.ready {
+		c.err = errors.New("the worker exited before it was ready; see the daemon's log")
+	}
+	return c.ending
+}
+
+func (s *supervisor) startWorker() (*child, error) {
+	ours, theirs, err := newWire()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	start := func(binary string) (*exec.Cmd, error) {
+		cmd := &exec.Cmd{
+			Path:       binary,
+			Args:       append([]string{WorkerName}, s.WorkerArgs...),
+			Stdout:     os.Stdout,
+			Stderr:     os.Stderr,
+			ExtraFiles: []*os.File{theirs},
+			// Out of the terminal's reach: Ctrl-C must not kill the helpers of a clean stop.
+			SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+		}
+		return cmd, cmd.Start()
+	}
+	cmd, err := start(s.binary)
+	if errors.Is(err, fs.ErrNotExist) {
+		// Mounts hang without a worker, so one of our own version beats none.
+		cmd, err = start("/proc/self/exe")
+	}
+	if err != nil {
+		ours.close()
+		return nil, err
+	}
+	return &child{cmd: cmd, wire: ours}, nil
+}
+
+// handOver sends a new worker everything that is held for it.
+func (s *supervisor) handOver(c *child) {
+	for name, listener := range s.listeners {
+		c.send(message{Op: opListener, Key: name, parcel: listener})
+	}
+	for key, deposit := range s.deposits {
+		c.send(message{Op: opDeposit, Key: key, parcel: deposit})
+	}
+	c.send(message{Op: opDone})
+	if s.stopping {
+		c.tell(Stop)
+	}
+}
+
+func (s *supervisor) handle(c *child, m message) {
+	var err error
+	switch m.Op {
+	case opDeposit:
+		s.deposits[m.Key].close()
+		s.deposits[m.Key] = m.parcel
+	case opWithdraw:
+		s.deposits[m.Key].close()
+		delete(s.deposits, m.Key)
+	case opReady:
+		c.ready, s.served = true, true
+		tellStarter(nil)
+	case opFail:
+		c.err = m.Failure.err()
+	case opOrder:
+		err = s.order(c, Order(m.Key))
+	default:
+		m.close()
+		err = fmt.Errorf("the running supervisor does not know %q; stop the daemon and start it again", m.Op)
+	}
+	c.send(message{Op: opDone, Failure: failureOf(err)})
+}
+
+// order passes an order on. A worker gets only one: a stop that arrives during
+// a restart goes to its successor.
+func (s *supervisor) order(c *child, order Order) error {
+	if err := s.accept(order); err != nil {
+		return err
+	}
+	if c.order == "" {
+		c.tell(order)
+	}
+	return nil
+}
+
+func (c *child) tell(order Order) {
+	c.order = order
+	c.send(message{Op: opOrder, Key: string(order)})
+}
+
+// send ends a worker that cannot be spoken to, so that runWorker replaces it.
+func (c *child) send(m message) {
+	if err := c.wire.send(m); err != nil && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, net.ErrClosed) {
+		_ = c.cmd.Process.Kill() // fails only if it has already exited
+	}
+}

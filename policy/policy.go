@@ -1,0 +1,208 @@
+// Package policy reads the files that configure Loam (the policy, manifests and
+// config.toml) and answers what they allow. Its decisions touch neither disk
+// nor network.
+//
+// It is not a public API: use package client.
+package policy
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/loamfs/loam/internal/fault"
+)
+
+// DefaultUser owns the sandboxes that were made without naming a user.
+const DefaultUser = "default"
+
+// Policy is what the operator lets sandboxes have and do.
+type Policy struct {
+	Routes       Routes
+	RequireUser  bool
+	IdleSnapshot time.Duration // 0 is never
+	UserQuota    int64         // bytes; 0 is unlimited
+	TenantQuota  int64
+	HostSources  []string // the host directories that a manifest may route
+	Socket       Socket
+	Retention    Retention
+
+	// stated holds the paths that the policy file speaks of. A request may
+	// tighten such a route, but cannot point it elsewhere or bring it back.
+	stated map[string]bool
+}
+
+// Retention is the history that must be kept.
+type Retention struct {
+	KeepLast    int
+	KeepWithin  time.Duration
+	ExpireAfter time.Duration
+}
+
+// Socket bounds what a sandbox may ask through its own socket.
+type Socket struct {
+	Verbs             []Verb
+	MaxRequestBytes   int64
+	MaxConnections    int
+	RequestsPerSecond int
+	MaxSnapshots      int
+}
+
+// Verb is a kind of request on a sandbox's own socket.
+type Verb string
+
+// The verbs.
+const (
+	VerbSnapshot Verb = "snapshot"
+	VerbLog      Verb = "log"
+	VerbRestore  Verb = "restore"
+	VerbLs       Verb = "ls"
+	VerbCat      Verb = "cat"
+	VerbPromote  Verb = "promote"
+	VerbArtifact Verb = "artifact"
+	VerbFork     Verb = "fork"
+)
+
+var (
+	defaultVerbs = []Verb{VerbSnapshot, VerbLog, VerbRestore, VerbLs, VerbCat, VerbPromote, VerbArtifact}
+	allVerbs     = append(slices.Clone(defaultVerbs), VerbFork)
+)
+
+// Default returns the policy that holds when there is no policy file.
+func Default() *Policy {
+	return &Policy{
+		Routes:       defaultRoutes(),
+		IdleSnapshot: 5 * time.Minute,
+		Socket: Socket{
+			Verbs:             slices.Clone(defaultVerbs),
+			MaxRequestBytes:   1 << 20,
+			MaxConnections:    16,
+			RequestsPerSecond: 50,
+			MaxSnapshots:      1000,
+		},
+		Retention: Retention{KeepLast: 20, KeepWithin: day, ExpireAfter: 30 * day},
+	}
+}
+
+// Allow refuses a verb that the policy does not list.
+func (s Socket) Allow(verb Verb) error {
+	if slices.Contains(s.Verbs, verb) {
+		return nil
+	}
+	return fault.Refused.Errorf("the policy does not allow %s from inside a sandbox; ask on the host socket", verb)
+}
+
+// User returns who owns a new sandbox, given the user that the request named, if any.
+func (p *Policy) User(given string) (string, error) {
+	switch {
+	case given != "":
+		return given, nil
+	case p.RequireUser:
+		return "", fault.Refused.Errorf("the policy requires a user for every sandbox; add --user")
+	}
+	return DefaultUser, nil
+}
+
+// RoutesFor returns the routes of a sandbox whose manifest and flags ask for extra ones.
+func (p *Policy) RoutesFor(extra []Route) (Routes, error) {
+	var granted Routes
+	for _, asked := range extra {
+		if _, twice := granted.at(asked.Path); twice {
+			return nil, fault.Usage.Errorf("two routes are given for %q; keep one", asked.Path)
+		}
+		route, err := p.grant(asked)
+		if err != nil {
+			return nil, err
+		}
+		granted = append(granted, route)
+	}
+	routes := p.Routes.With(granted...)
+	if _, err := routes.check(); err != nil {
+		return nil, fault.Usage.Errorf("%w", err)
+	}
+	return routes, nil
+}
+
+// grant fits one requested route within the policy.
+func (p *Policy) grant(asked Route) (Route, error) {
+	own, exists := p.Routes.at(asked.Path)
+	same := exists && asked.Backend == own.Backend && asked.Scope == own.Scope && asked.Source == own.Source
+	// A drive as the workspace keeps the workspace's limits, so it gains nothing.
+	driveForVolume := exists && asked.Backend == Drive && own.Backend == Volume && own.Scope == ScopeSandbox
+	switch {
+	case p.stated[asked.Path] && !same && !driveForVolume:
+		return Route{}, fault.Refused.Errorf("the policy fixes the back end and scope of %q; use another path", asked.Path)
+	case asked.Backend == Host && !same && !slices.Contains(p.HostSources, asked.Source):
+		return Route{}, fault.Refused.Errorf("the policy does not allow the host directory %q; list it in host_sources under [sandbox]", asked.Source)
+	case asked.Backend == Volume && asked.Scope == ScopeTenant && !same:
+		return Route{}, fault.Refused.Errorf("only the policy can share the volume %q across a tenant; attach a drive instead", asked.Path)
+	case !p.stated[asked.Path]:
+		return asked, nil
+	case exceeds(asked.Quota, own.Quota) || exceeds(asked.Inodes, own.Inodes):
+		return Route{}, fault.Refused.Errorf("the quota asked for %q is above the policy's; lower it or leave it out", asked.Path)
+	}
+	if asked.Quota == 0 {
+		asked.Quota = own.Quota
+	}
+	if asked.Inodes == 0 {
+		asked.Inodes = own.Inodes
+	}
+	asked.ReadOnly = asked.ReadOnly || own.ReadOnly
+	asked.Exclude = slices.Compact(slices.Sorted(slices.Values(slices.Concat(own.Exclude, asked.Exclude))))
+	return asked, nil
+}
+
+func exceeds(asked, limit int64) bool { return limit > 0 && asked > limit }
+
+// Load reads a policy file. What it leaves out keeps its default.
+func Load(path string) (*Policy, error) {
+	doc, err := load(path, parseTOML)
+	if err != nil {
+		return nil, err
+	}
+	p := Default()
+	top := doc.top("route", "sandbox", "quota", "socket", "retention")
+
+	stated := readRoutes(top, p.Routes)
+	p.Routes = p.Routes.With(stated...)
+	for _, route := range stated {
+		if p.stated == nil {
+			p.stated = map[string]bool{}
+		}
+		p.stated[route.Path] = true
+	}
+
+	sandbox := top.table("sandbox", "require_user", "idle_snapshot", "host_sources")
+	read(sandbox, "require_user", &p.RequireUser, boolean)
+	read(sandbox, "idle_snapshot", &p.IdleSnapshot, duration)
+	readList(sandbox, "host_sources", &p.HostSources, textAs(hostDirectory))
+
+	quota := top.table("quota", "user", "tenant")
+	read(quota, "user", &p.UserQuota, size)
+	read(quota, "tenant", &p.TenantQuota, size)
+
+	socket := top.table("socket", "verbs", "max_request_size", "max_connections", "requests_per_second", "max_snapshots")
+	readList(socket, "verbs", &p.Socket.Verbs, keyword(allVerbs...))
+	read(socket, "max_request_size", &p.Socket.MaxRequestBytes, size)
+	read(socket, "max_connections", &p.Socket.MaxConnections, atLeast[int](1))
+	read(socket, "requests_per_second", &p.Socket.RequestsPerSecond, atLeast[int](1))
+	read(socket, "max_snapshots", &p.Socket.MaxSnapshots, atLeast[int](1))
+
+	retention := top.table("retention", "keep_last", "keep_within", "expire_after")
+	read(retention, "keep_last", &p.Retention.KeepLast, atLeast[int](0))
+	read(retention, "keep_within", &p.Retention.KeepWithin, duration)
+	read(retention, "expire_after", &p.Retention.ExpireAfter, duration)
+
+	if doc.err != nil {
+		return nil, doc.err
+	}
+	return p, nil
+}
+
+func join[T ~string](words []T) string {
+	parts := make([]string, len(words))
+	for i, word := range words {
+		parts[i] = string(word)
+	}
+	return strings.Join(parts, ", ")
+}
