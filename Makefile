@@ -1,0 +1,56 @@
+GO ?= go
+LINT_VERSION := v2.15.0
+LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+export CGO_ENABLED := 0
+
+# Tests are compiled as the caller and run as root, because they mount.
+GO_TEST = $(GO) test -count=1 -exec $(CURDIR)/scripts/as-root
+UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v /integration$$)
+TIME_LIMIT = 12m
+
+.PHONY: build demo test test-unit test-integration test-model lint soak bench tools clean
+.NOTPARALLEL:
+
+build:
+	$(GO) build -o bin/loam ./cmd/loam
+
+demo: build
+	@scripts/install-tools demo
+	@scripts/as-root scripts/demo $(CURDIR)/bin/loam "$$($(GO) env GOROOT)/src"
+
+test: test-unit test-integration test-model
+
+test-unit: tools
+	CGO_ENABLED=1 $(GO_TEST) -race -timeout $(TIME_LIMIT) $(UNIT_PACKAGES)
+
+# RUN picks tests by name: make test-integration RUN=Restore
+test-integration: build tools
+	LOAM_TEST_BINARY=$(CURDIR)/bin/loam $(GO_TEST) -v -timeout $(TIME_LIMIT) -run '$(RUN)' ./integration
+
+# The model test again, against a daemon built with the race detector.
+test-model: tools
+	CGO_ENABLED=1 $(GO) build -race -o bin/loam-race ./cmd/loam
+	LOAM_TEST_BINARY=$(CURDIR)/bin/loam-race $(GO_TEST) -timeout $(TIME_LIMIT) -run Model ./integration
+
+lint: $(LINT)
+	$(GO) vet ./...
+	$(LINT) run
+
+soak:
+	@scripts/install-tools soak
+	LOAM_SOAK=1 $(MAKE) test TIME_LIMIT=3h
+
+bench: build
+	@scripts/install-tools bench
+	$(GO) run -exec $(CURDIR)/scripts/as-root ./bench -loam bin/loam $(BENCH_FLAGS)
+
+tools:
+	@scripts/install-tools test
+
+$(LINT):
+	@echo "Installing golangci-lint $(LINT_VERSION) into $(@D)"
+	GOBIN=$(CURDIR)/$(@D) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+clean:
+	rm -rf bin
