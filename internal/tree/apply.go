@@ -1,0 +1,175 @@
+package tree
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/loamfs/loam/cas"
+	"github.com/loamfs/loam/internal/keys"
+)
+
+// A node is what one small change rewrites and one cold lookup reads, against
+// which larger nodes make a shallower tree and compress better.
+const (
+	maxNodeBytes = 12 << 10
+	minNodeBytes = maxNodeBytes / 4
+)
+
+// Edit sets an entry, or deletes its key.
+type Edit struct {
+	Entry
+	Delete bool
+}
+
+type builder struct {
+	Tree
+	out *cas.Writer
+}
+
+// Apply returns the version with edits made, which must be in ascending order
+// of distinct keys. It writes only the nodes on the way to those keys.
+func (t Tree) Apply(out *cas.Writer, edits []Edit) (Tree, error) {
+	if len(edits) == 0 {
+		return t, nil
+	}
+	b := builder{t, out}
+	root := &node{}
+	var err error
+	if !t.root.IsZero() {
+		if root, err = b.load(t.root); err != nil {
+			return t, err
+		}
+	}
+	level := root.level
+	entries, err := b.rewrite(nil, root, edits)
+	for err == nil && level > 0 && len(entries) == 1 {
+		if root, err = b.load(entries[0].Ref); err == nil {
+			level, entries = root.level, root.appendEntries(nil)
+		}
+	}
+	for ; err == nil && len(entries) > 0; level++ {
+		if entries, err = b.pack(nil, level, entries); len(entries) == 1 {
+			return t.forest.Tree(entries[0].Ref), nil
+		}
+	}
+	return t.forest.Tree(cas.Ref{}), err
+}
+
+// rewrite appends the entries that n has after the edits, however many nodes they would fill.
+func (b *builder) rewrite(out []Entry, n *node, edits []Edit) ([]Entry, error) {
+	if n.level == 0 {
+		return mergeLeaf(out, n, edits), nil
+	}
+	var loose []Entry // of the level below, waiting to be packed
+	for i := range n.slots {
+		count := len(edits)
+		if i+1 < len(n.slots) && count > 0 {
+			limit := n.key(i + 1)
+			count = sort.Search(count, func(j int) bool { return edits[j].Key >= limit })
+		}
+		var err error
+		// An untouched child is rewritten only to absorb a neighbour that has become too small.
+		if count > 0 || (len(loose) > 0 && totalSize(loose) < minNodeBytes) {
+			var child *node
+			if child, err = b.child(n, i); err == nil {
+				loose, err = b.rewrite(loose, child, edits[:count])
+			}
+			edits = edits[count:]
+		} else if out, err = b.pack(out, n.level-1, loose); err == nil {
+			out, loose = append(out, n.entry(i)), loose[:0]
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return b.pack(out, n.level-1, loose)
+}
+
+func mergeLeaf(out []Entry, leaf *node, edits []Edit) []Entry {
+	out = slices.Grow(out, len(leaf.slots)+len(edits))
+	i := 0
+	for j := range edits {
+		edit := &edits[j]
+		for ; i < len(leaf.slots) && leaf.key(i) < edit.Key; i++ {
+			out = append(out, leaf.entry(i))
+		}
+		if i < len(leaf.slots) && leaf.key(i) == edit.Key {
+			i++
+		}
+		if !edit.Delete {
+			out = append(out, edit.Entry)
+		}
+	}
+	for ; i < len(leaf.slots); i++ {
+		out = append(out, leaf.entry(i))
+	}
+	return out
+}
+
+// pack stores entries as nodes of about equal size, and appends their parents' entries.
+func (b *builder) pack(parents []Entry, level byte, entries []Entry) ([]Entry, error) {
+	for left := totalSize(entries); len(entries) > 0; {
+		goal := left / ((left + maxNodeBytes - 1) / maxNodeBytes)
+		count, size := 0, 0
+		for ; count < len(entries) && size < goal; count++ {
+			size += entries[count].size()
+		}
+		ref, err := b.store(level, entries[:count])
+		if err != nil {
+			return nil, err
+		}
+		parents = append(parents, Entry{Key: entries[0].Key, Ref: ref})
+		entries, left = entries[count:], left-size
+	}
+	return parents, nil
+}
+
+func (b *builder) store(level byte, entries []Entry) (cas.Ref, error) {
+	blob, hashed := encodeNode(level, entries)
+	ref, err := b.out.Put(blob, hashed)
+	if err != nil {
+		return ref, err
+	}
+	n, err := decodeNode(string(blob))
+	if err == nil {
+		b.forest.nodes.Set(ref.Name, n)
+	}
+	return ref, err
+}
+
+// Transfer returns an equal tree that needs no key but the writer's and those
+// that keep accepts. A node of an accepted owner is kept with all below it.
+func (t Tree) Transfer(out *cas.Writer, keep func(keys.Owner) bool) (Tree, error) {
+	if t.root.IsZero() {
+		return t, nil
+	}
+	b := builder{t, out}
+	root, err := b.transfer(t.root, keep)
+	return t.forest.Tree(root), err
+}
+
+func (b *builder) transfer(ref cas.Ref, keep func(keys.Owner) bool) (cas.Ref, error) {
+	if keep(ref.Owner()) {
+		return ref, nil
+	}
+	n, err := b.load(ref)
+	if err != nil {
+		return ref, err
+	}
+	entries := n.appendEntries(nil)
+	for i := range entries {
+		ref := &entries[i].Ref
+		if n.level > 0 {
+			*ref, err = b.transfer(*ref, keep)
+		} else if !ref.IsZero() && !keep(ref.Owner()) {
+			err = b.forest.blobs.View(*ref, func(blob []byte) (err error) {
+				*ref, err = b.out.Put(blob, len(blob))
+				return err
+			})
+		}
+		if err != nil {
+			return cas.Ref{}, err
+		}
+	}
+	return b.store(n.level, entries)
+}
