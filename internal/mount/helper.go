@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"syscall"
 
 	"github.com/loamfs/loam/internal/fault"
@@ -59,7 +60,10 @@ func callHelper(ctx context.Context, r request) (Exposed, error) {
 	cmd.Args = []string{HelperName}
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), os.Stderr
 	// A helper that outlived its worker would race with the next worker's Sweep.
+	// The signal comes when the starting thread ends, so that thread is kept.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	output, err := cmd.Output()
 	var a answer
 	if err == nil {

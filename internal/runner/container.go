@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"strings"
 	"syscall"
@@ -23,33 +24,33 @@ const (
 	stopGrace = 10 * time.Second
 )
 
-// Check says why a command could not run with this image and runtime, before anything is mounted for it.
-func Check(image, runtime string) error {
+// Check says why a command could not run with this image and the runtime asked for, before anything is mounted for it.
+func Check(image, asked string) error {
 	if image == "" {
-		if runtime != "" {
+		if asked != "" {
 			return fault.Usage.Errorf("--runtime applies only to a container; add --image")
 		}
 		return nil
 	}
-	_, err := chooseEngine(image, runtime)
+	_, err := chooseEngine(image, asked)
 	return err
 }
 
-func chooseEngine(image, runtime string) (string, error) {
+func chooseEngine(image, asked string) (string, error) {
 	if strings.HasPrefix(image, "-") {
 		return "", fault.Usage.Errorf("%q is not the name of an image; remove the leading -", image)
 	}
 	root := os.Geteuid() == 0
-	candidates := []string{runtime}
+	candidates := []string{asked}
 	switch {
-	case runtime == "" && root:
+	case asked == "" && root:
 		candidates = []string{podman, docker}
-	case runtime == "":
+	case asked == "":
 		candidates = []string{podman}
-	case runtime == docker && !root:
+	case asked == docker && !root:
 		return "", fault.Refused.Errorf("Docker's daemon cannot reach an ordinary user's mounts; use --runtime podman, or run as root")
-	case runtime != podman && runtime != docker:
-		return "", fault.Usage.Errorf("unknown runtime %q; use podman or docker", runtime)
+	case asked != podman && asked != docker:
+		return "", fault.Usage.Errorf("unknown runtime %q; use podman or docker", asked)
 	}
 	for _, engine := range candidates {
 		if _, err := exec.LookPath(engine); err == nil {
@@ -73,6 +74,8 @@ func (s Spec) runInContainer(ctx context.Context, c console) (int, error) {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.in, c.out, c.err
 	// Killing the client would leave the container running. This, it passes on.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	runtime.LockOSThread() // the signal comes when the starting thread ends
+	defer runtime.UnlockOSThread()
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = stopGrace
 	if err := cmd.Start(); err != nil {
