@@ -111,6 +111,14 @@ func (d *document) lineAt(offset int) int {
 	return before + 1
 }
 
+// offsetOf is the inverse of lineAt, with columns counted in bytes from 1.
+func (d *document) offsetOf(line, column int) int {
+	if line < 2 || line-2 >= len(d.newlines) {
+		return column - 1
+	}
+	return d.newlines[line-2] + column
+}
+
 // add makes a new value the last child of parent, which lies at the given depth.
 func (d *document) add(parent *value, depth int, child value) *value {
 	if d.values++; d.values > maxValues {

@@ -63,6 +63,10 @@ func TestBadManifestNamesFileLineAndCause(t *testing.T) {
 		_, err := ParseManifest("m", []byte(content))
 		wantRefusal(t, err, fault.Usage, want)
 	}
+	for content, want := range map[string]string{"": "not valid JSON", "// note\n{}": "not valid JSON", "[]": "holds a list", "{\n“image”: 1}": ":2: this is not valid JSON: the character U+201C"} {
+		_, err := ParseManifest("m.json", []byte(content))
+		wantRefusal(t, err, fault.Usage, want)
+	}
 }
 
 func TestEntriesLandInTheSandboxsOwnVolumes(t *testing.T) {

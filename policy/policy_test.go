@@ -133,6 +133,8 @@ func TestBadPolicyNamesFileLineAndCause(t *testing.T) {
 		"\n\n# caf\xe9\n":                          `:3: this is not UTF-8`,
 		route + "quota = \"1g\"":                   `:2: a route needs path`,
 		route + "path = /a":                        `:3: this is not valid TOML`,
+		route + "path =\u00a0'/a'":                 `:3: this is not valid TOML: the character U+00A0`,
+		route + "path = “/a”":                      `:3: this is not valid TOML: the character U+201C '“'`,
 		route + "path = 7":                         `:3: path: the value is a whole number`,
 		route + `path = "data"`:                    `:3: path: "data" is not an absolute path`,
 		route + `path = "/workspace/../etc"`:       `:3: path: "/workspace/../etc" contains ".."`,

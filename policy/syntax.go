@@ -4,17 +4,20 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-// parseTOMLOrJSON tells the two apart by the opening brace, with which no TOML file can start.
+// parseTOMLOrJSON goes by the file's name, or by the opening brace, with which no TOML file can start.
 func parseTOMLOrJSON(d *document, text []byte) {
-	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+	if strings.EqualFold(path.Ext(d.name), ".json") || bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
 		parseJSON(d, text)
 	} else {
 		parseTOML(d, text)
@@ -44,12 +47,22 @@ func parseTOML(d *document, text []byte) {
 	// The walk above stops quietly at bad syntax and takes redefined keys as
 	// they come. The decoder is the judge of both, now that the size is bounded.
 	if err := toml.Unmarshal(text, new(map[string]any)); err != nil {
-		line := 1
+		offset := 0
 		if located, ok := errors.AsType[*toml.DecodeError](err); ok {
-			line, _ = located.Position()
+			offset = d.offsetOf(located.Position())
 		}
-		d.failf(line, "this is not valid TOML: %.200s; correct that line", strings.TrimPrefix(err.Error(), "toml: "))
+		d.failSyntax("TOML", text, offset, strings.TrimPrefix(err.Error(), "toml: "))
 	}
+}
+
+// failSyntax reports a parser's complaint about the byte at offset. The parsers
+// misname the curly quotes and no-break spaces that pasted text brings.
+func (d *document) failSyntax(syntax string, text []byte, offset int, complaint string) {
+	offset = max(0, min(offset, len(text)))
+	if r, width := utf8.DecodeRune(text[offset:]); width > 1 {
+		complaint = fmt.Sprintf("the character %#U stands where only plain quotes, spaces and letters can", r)
+	}
+	d.failf(d.lineAt(offset), "this is not valid %s: %.200s; correct that line", syntax, complaint)
 }
 
 // tomlKey follows the dotted key of node down from parent, adding the tables that are missing.
@@ -102,13 +115,16 @@ func (d *document) tomlValue(v *value, depth int, node *unstable.Node) {
 
 func parseJSON(d *document, text []byte) {
 	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok {
-		d.failf(d.lineAt(int(syntax.Offset)-1), "this is not valid JSON: %w; correct that line", syntax)
+		d.failSyntax("JSON", text, int(syntax.Offset)-1, syntax.Error())
 		return
 	}
 	tokens := json.NewDecoder(bytes.NewReader(text))
 	tokens.UseNumber()
 	d.root = &value{}
 	d.jsonValue(d.root, 0, tokens)
+	if d.root.kind != kindTable {
+		d.failf(d.root.line, "the file holds %s; write one object, in braces", d.root.kind)
+	}
 }
 
 func (d *document) jsonToken(tokens *json.Decoder) (token json.Token, line int) {
