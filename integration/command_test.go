@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/loamfs/loam/client"
 )
 
 // The exit codes that the CLI promises.
@@ -102,12 +104,17 @@ func (m *machine) loam(args ...string) string {
 // ask runs a loam command with --json and decodes its answer.
 func ask[T any](m *machine, args ...string) T {
 	m.t.Helper()
-	output := m.loam(append([]string{"--json"}, args...)...)
-	var answer T
-	if err := json.Unmarshal([]byte(output), &answer); err != nil {
-		m.t.Fatalf("loam --json %q: %v in %s", args, err, output)
+	return decode[T](m.t, m.loam(append([]string{"--json"}, args...)...))
+}
+
+// decode reads a text that must be one JSON value.
+func decode[T any](t reporter, text string) T {
+	t.Helper()
+	var value T
+	if err := json.Unmarshal([]byte(text), &value); err != nil {
+		t.Fatalf("%v in %s", err, text)
 	}
-	return answer
+	return value
 }
 
 // refuses runs a loam command that must fail with the code and one line, which it returns.
@@ -123,9 +130,13 @@ func (m *machine) refuses(code int, args ...string) string {
 // mount mounts a sandbox on a directory named after it, and returns that directory.
 func (m *machine) mount(sandbox string, flags ...string) string {
 	m.t.Helper()
-	dir := m.path("mnt", sandbox)
-	m.loam(append([]string{"mount", sandbox, dir}, flags...)...)
-	return dir
+	return m.mounted(sandbox, flags...).Dir
+}
+
+// mounted is mount with the command's whole answer.
+func (m *machine) mounted(sandbox string, flags ...string) client.Mount {
+	m.t.Helper()
+	return ask[client.Mount](m, append([]string{"mount", sandbox, m.path("mnt", sandbox)}, flags...)...)
 }
 
 // workspace mounts a sandbox and returns the path of its /workspace.

@@ -17,6 +17,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+
+	"github.com/loamfs/loam/client"
 )
 
 // timeLimit ends a test that hangs. It is far above what any test needs.
@@ -131,12 +133,15 @@ func (m *machine) stop() {
 	}
 }
 
+// api is a client of the host socket, for steps that repeat too often to start a process for each.
+func (m *machine) api() *client.Client {
+	return client.New(filepath.Join(m.home, "control.sock"), "")
+}
+
 // workerPID is the process that serves the mounts now.
 func (m *machine) workerPID() int {
 	m.t.Helper()
-	return ask[struct {
-		WorkerPID int `json:"worker_pid"`
-	}](m, "status").WorkerPID
+	return ask[client.Status](m, "status").WorkerPID
 }
 
 // killWorker kills the worker and waits for its successor.

@@ -1,11 +1,13 @@
 package integration
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"syscall"
 	"testing"
 )
 
@@ -36,6 +38,11 @@ func runTests(m *testing.M) (int, error) {
 	if os.Geteuid() != 0 {
 		return 0, errors.New("these tests mount filesystems and need root: run `make test`, which uses sudo")
 	}
+	// Tests compare Loam with a native disk, and /tmp is often memory.
+	if err := os.Setenv("TMPDIR", cmp.Or(os.Getenv("TMPDIR"), "/var/tmp")); err != nil {
+		return 0, err
+	}
+	syscall.Umask(0o022)
 	dir, err := os.MkdirTemp("", "loam-binary-")
 	if err != nil {
 		return 0, err
