@@ -1,7 +1,7 @@
 // Package volumeplugin speaks Docker's volume plugin protocol.
 //
-// The volume NAME is the workspace of the sandbox NAME, and NAME/PATH is its
-// route at /PATH. A name says it all, so the plugin keeps no state.
+// The volume NAME is the workspace of the sandbox NAME, and NAME..run..loam is
+// its route at /run/loam. A name says it all, so the plugin keeps no state.
 package volumeplugin
 
 import (
@@ -10,7 +10,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"path"
 	"strings"
 
 	"github.com/loamfs/loam/internal/fault"
@@ -21,6 +20,8 @@ const (
 	contentType     = "application/vnd.docker.plugins.v1.2+json"
 	maxRequestBytes = 64 << 10
 	defaultRoute    = "/workspace"
+	// separator stands for a slash, which Podman does not allow in a volume's name.
+	separator = ".."
 )
 
 // Options are those of `docker volume create -o`. Each means what the flag of `loam create` does.
@@ -46,15 +47,15 @@ type request struct {
 }
 
 func (r request) sandbox() string {
-	name, _, _ := strings.Cut(r.Name, "/")
+	name, _, _ := strings.Cut(r.Name, separator)
 	return name
 }
 
-func (r request) namesRoute() bool { return strings.Contains(r.Name, "/") }
+func (r request) namesRoute() bool { return strings.Contains(r.Name, separator) }
 
 func (r request) route() string {
-	if _, route, found := strings.Cut(r.Name, "/"); found {
-		return path.Join("/", route)
+	if _, route, found := strings.Cut(r.Name, separator); found {
+		return "/" + strings.ReplaceAll(route, separator, "/")
 	}
 	return defaultRoute
 }
@@ -160,7 +161,9 @@ func (p plugin) list(ctx context.Context, _ request) (response, error) {
 	names, err := p.sandboxes.List(ctx)
 	var answer response
 	for _, name := range names {
-		answer.Volumes = append(answer.Volumes, volume{Name: name})
+		if !strings.Contains(name, separator) { // it would name another sandbox's route
+			answer.Volumes = append(answer.Volumes, volume{Name: name})
+		}
 	}
 	return answer, err
 }
@@ -186,7 +189,7 @@ func (p plugin) mount(ctx context.Context, r request) (response, error) {
 	if err := p.sandboxes.Release(ctx, r.sandbox(), r.holder()); err != nil {
 		return response{}, err
 	}
-	return response{}, fault.NotFound.Errorf("the sandbox has no route at %.200q; name one of its routes after the /", r.route())
+	return response{}, fault.NotFound.Errorf("the sandbox has no route at %.200q; name one of its routes after the %q", r.route(), separator)
 }
 
 func (p plugin) unmount(ctx context.Context, r request) (response, error) {
