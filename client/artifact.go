@@ -56,9 +56,5 @@ func (c *Client) ReadArtifact(ctx context.Context, ref ArtifactRef) (io.ReadClos
 	if ref.Version != 0 {
 		query.Set("version", strconv.Itoa(ref.Version))
 	}
-	resp, err := c.send(ctx, http.MethodGet, "/artifacts/content", query, nil)
-	if err != nil {
-		return nil, err
-	}
-	return content{resp}, nil
+	return c.download(ctx, "/artifacts/content", query)
 }

@@ -2,8 +2,11 @@ package client
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
+	"net/url"
+	"strconv"
 	"time"
 )
 
@@ -25,28 +28,38 @@ func (c *Client) ListFiles(ctx context.Context, ref, path string) ([]File, error
 
 // ReadFile streams a file with no mount. The caller closes it.
 func (c *Client) ReadFile(ctx context.Context, ref, path string) (io.ReadCloser, error) {
-	resp, err := c.send(ctx, http.MethodGet, "/files/content", params("ref", ref, "path", path), nil)
+	return c.download(ctx, "/files/content", params("ref", ref, "path", path))
+}
+
+func (c *Client) download(ctx context.Context, path string, query url.Values) (io.ReadCloser, error) {
+	resp, err := c.send(ctx, http.MethodGet, path, query, nil) //nolint:bodyclose // The caller closes it.
 	if err != nil {
 		return nil, err
 	}
-	return content{resp}, nil
+	// The daemon can only cut a reply short. Asking for the rest tells why it did.
+	explain := func(offset int64, cause error) error {
+		query.Set("offset", strconv.FormatInt(offset, 10))
+		rest, err := c.send(ctx, http.MethodGet, path, query, nil)
+		if err != nil {
+			return err
+		}
+		defer rest.Body.Close()
+		return c.unreachable(ctx, cause)
+	}
+	return &content{ReadCloser: resp.Body, explain: explain}, nil
 }
 
-// Trailers of a streamed reply that failed after its first byte.
-const (
-	ErrorCodeTrailer    = "Loam-Error-Code"
-	ErrorMessageTrailer = "Loam-Error-Message"
-)
+type content struct {
+	io.ReadCloser
+	offset  int64
+	explain func(offset int64, cause error) error
+}
 
-// content is a streamed reply. It ends with the daemon's error instead of io.EOF if there was one.
-type content struct{ resp *http.Response }
-
-func (c content) Read(p []byte) (int, error) {
-	n, err := c.resp.Body.Read(p)
-	if code := c.resp.Trailer.Get(ErrorCodeTrailer); err != nil && code != "" {
-		err = &Error{Code(code), c.resp.Trailer.Get(ErrorMessageTrailer)}
+func (c *content) Read(p []byte) (int, error) {
+	n, err := c.ReadCloser.Read(p)
+	c.offset += int64(n)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = c.explain(c.offset, err)
 	}
 	return n, err
 }
-
-func (c content) Close() error { return c.resp.Body.Close() }

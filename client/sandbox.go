@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"encoding/json"
 	"net/http"
 	"time"
 )
@@ -41,13 +42,6 @@ type Drive struct {
 	ReadOnly bool   `json:"read_only,omitempty"`
 }
 
-// Manifest is what a fresh sandbox starts with.
-type Manifest struct {
-	Path    string   `json:"path" doc:"The file's absolute path. Errors name it, and relative paths in it start from its directory."`
-	Content []byte   `json:"content" doc:"The file's bytes: TOML or JSON."`
-	Environ []string `json:"environ,omitempty" doc:"NAME=VALUE: the environment of its setup commands. The default is the daemon's."`
-}
-
 // Options are shared by Create, Mount, Attach and StartRun. A sandbox remembers
 // its user, owner, memories mode, drives and routes, and never its secrets.
 type Options struct {
@@ -55,7 +49,8 @@ type Options struct {
 	Existing  bool              `json:"existing,omitempty" doc:"Fail instead of making a fresh sandbox."`
 	Owner     *Owner            `json:"owner,omitempty"`
 	From      string            `json:"from,omitempty" doc:"The ref that a fresh sandbox starts from. A drive fills /workspace."`
-	Manifest  *Manifest         `json:"manifest,omitempty"`
+	Manifest  json.RawMessage   `json:"manifest,omitempty" doc:"What a fresh sandbox starts with: a manifest as a JSON object, its host paths absolute."`
+	SetupEnv  []string          `json:"setup_env,omitempty" doc:"NAME=VALUE: the environment of the manifest's setup. The default is the daemon's."`
 	Drives    []Drive           `json:"drives,omitempty"`
 	Secrets   map[string][]byte `json:"secrets,omitempty" doc:"Files of /secrets, by name."`
 	Memories  MemoriesMode      `json:"memories,omitempty" enum:"shared,ro,fork"`
@@ -98,6 +93,7 @@ type Mount struct {
 	Owner    Owner             `json:"owner"`
 	Routes   []Route           `json:"routes" doc:"Parents come before the routes nested in them."`
 	Control  string            `json:"control" doc:"The directory with the sandbox's own socket and the loam binary, to bind at /run/loam."`
+	Flags    []string          `json:"flags" doc:"Arguments for docker or podman that bind the routes and the control directory."`
 	Env      map[string]string `json:"env"`
 	Image    string            `json:"image,omitempty"`
 }
@@ -110,7 +106,7 @@ type UnmountRequest struct {
 // Unmounted is the result of an unmount, or of the end of a run.
 type Unmounted struct {
 	Snapshot    string   `json:"snapshot" doc:"The id of the automatic snapshot. Empty if the sandbox stays mounted, is ephemeral or is a snapshot."`
-	StillShared []string `json:"still_shared" doc:"Routes that other sandboxes keep mounted, so a container that bound them can still use them."`
+	StillShared []string `json:"still_shared" doc:"Shared routes that a container of this sandbox still has bound, and can use until it ends."`
 }
 
 // Entry is a sandbox or a drive.
