@@ -41,8 +41,8 @@ type Ring struct {
 	byName  map[ownerName]*Key
 }
 
-// Open reads the keys in dir. It makes a master key only if dir holds no other.
-func Open(dir disk.Dir) (*Ring, error) {
+// Open reads the keys in dir. It makes a master key only if nothing is stored that would need an earlier one.
+func Open(dir disk.Dir, nothingStored bool) (*Ring, error) {
 	files, err := dir.Names()
 	if err != nil {
 		return nil, err
@@ -50,7 +50,7 @@ func Open(dir disk.Dir) (*Ring, error) {
 	files = slices.DeleteFunc(files, func(name string) bool {
 		return name == masterFile || strings.HasSuffix(name, disk.TemporarySuffix)
 	})
-	master, err := openMaster(dir, len(files) == 0)
+	master, err := openMaster(dir, nothingStored && len(files) == 0)
 	if err != nil {
 		return nil, err
 	}
@@ -123,6 +123,9 @@ func (r *Ring) Find(tenant, user string) *Key {
 
 // Ensure is Find, but durably makes a key that is missing.
 func (r *Ring) Ensure(tenant, user string) (*Key, error) {
+	if key := r.Find(tenant, user); key != nil {
+		return key, nil
+	}
 	r.making.Lock()
 	defer r.making.Unlock()
 	if key := r.Find(tenant, user); key != nil {

@@ -1,0 +1,123 @@
+// Package fs serves one volume as one FUSE connection. It only translates:
+// semantics are in package store. It is part of the daemon, not a Go API: use package client.
+//
+// A node id is the inode number. The kernel caches everything without expiry,
+// writes through, and keeps locks and permission checks to itself.
+package fs
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
+
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/store"
+)
+
+// resendTime is far longer than the kernel takes to send again what a dead worker held.
+const resendTime = time.Minute
+
+// Config describes a connection.
+type Config struct {
+	// Device is the mounted /dev/fuse, and Session comes from NewSession. Both stay the caller's.
+	Device, Session *os.File
+	Volume          *store.Volume
+	// UID and GID are what the symbolic owner is shown as.
+	UID, GID   uint32
+	ReadOnly   bool
+	MountPoint string
+	// SpaceDir is a directory on the disk that holds the store.
+	SpaceDir string
+}
+
+// Conn is a connection that is being served.
+type Conn struct {
+	config  Config
+	pool    *Pool
+	volume  *store.Volume
+	device  int
+	session *session
+	expiry  *time.Timer
+	closing sync.Once
+
+	// serving is held for reading from the read of a request to its reply.
+	serving sync.RWMutex
+	stopped bool
+}
+
+// Serve starts on a new connection, or takes one over from an earlier worker.
+func (p *Pool) Serve(config Config) (*Conn, error) {
+	session, err := openSession(config.Session)
+	if err != nil {
+		return nil, err
+	}
+	config.ReadOnly = config.ReadOnly || !config.Volume.Durable()
+	c := &Conn{config: config, pool: p, volume: config.Volume, device: int(config.Device.Fd()), session: session}
+	if err := c.start(); err != nil {
+		return nil, errors.Join(err, session.close())
+	}
+	return c, nil
+}
+
+func (c *Conn) start() error {
+	header := c.session.header
+	interrupted := header.serving != 0
+	if interrupted && header.offered != 0 && header.offered&fuse.CAP_HAS_RESEND == 0 {
+		return fault.Other.Errorf("the worker died, and this kernel cannot resend its requests: mount the sandbox again")
+	}
+	if err := unix.SetNonblock(c.device, true); err != nil {
+		return err
+	}
+	if err := c.volume.Attach(kernel{c}); err != nil {
+		return err
+	}
+	var err error
+	if header.offered == 0 {
+		err = c.volume.ReclaimAll() // Left by a daemon that died with its mounts.
+	}
+	if interrupted && err == nil {
+		// A worker that died before INIT leaves it unknown whether the kernel can resend.
+		if _, failure := unix.Write(c.device, notification(fuse.NOTIFY_RESEND, nil)); failure != nil && header.offered != 0 {
+			err = fmt.Errorf("ask the kernel to resend: %w", failure)
+		}
+	}
+	if err == nil {
+		header.serving = 1
+		c.expiry = time.AfterFunc(resendTime, c.volume.ForgetReplayed)
+		err = c.pool.add(c)
+	}
+	if err != nil {
+		c.volume.Detach(func() {})
+	}
+	return err
+}
+
+// Flush returns once the stores made so far through shared mappings are in the volume.
+func (c *Conn) Flush() error { return c.volume.Flush() }
+
+// Close stops serving for good, after the requests in hand. The caller then
+// closes every copy of the device, which ends the connection for whoever still uses it.
+func (c *Conn) Close() error {
+	return errors.Join(c.stop(), c.volume.ReclaimAll())
+}
+
+// stop leaves the connection as a next worker can take it over.
+func (c *Conn) stop() (err error) {
+	c.closing.Do(func() {
+		c.volume.Detach(func() {
+			c.pool.remove(c)
+			c.serving.Lock()
+			defer c.serving.Unlock()
+			c.stopped = true
+		})
+		c.expiry.Stop()
+		c.session.header.serving = 0
+		err = c.session.close()
+	})
+	return err
+}

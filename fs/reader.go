@@ -1,0 +1,110 @@
+package fs
+
+import (
+	"errors"
+	"runtime"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// pollTime is how long a reader looks for the next request before it sleeps.
+	// A program at work sends it sooner than a sleeping CPU could be woken.
+	pollTime = 200 * time.Microsecond
+	// backlog is how many requests in a row must be waiting already, for one more reader to join.
+	backlog = 16
+)
+
+// reader is one thread's buffers.
+type reader struct {
+	pool    *Pool
+	request request
+	// waiting counts the requests in a row that were there at the first look.
+	waiting int
+}
+
+func newReader(p *Pool) *reader { return &reader{pool: p} }
+
+// run starts as the listener.
+func (r *reader) run() {
+	// Outside the heap, untouched pages cost nothing and the collector does not count them.
+	memory, err := unix.Mmap(-1, 0, 2*bufferBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	if err == nil {
+		defer unix.Munmap(memory) //nolint:errcheck // It fails only on a range that was not mapped.
+	} else {
+		memory = make([]byte, 2*bufferBytes)
+	}
+	r.request.in, r.request.out = memory[:bufferBytes], memory[bufferBytes:]
+	for poll := false; ; {
+		fd := r.wait(poll)
+		if fd == int32(r.pool.closing) {
+			return
+		}
+		c := r.pool.conn(fd)
+		if c == nil || !c.serving.TryRLock() {
+			continue
+		}
+		served := !c.stopped && r.serve(c)
+		c.serving.RUnlock()
+		if served {
+			before := r.pool.taken.Load()
+			if !r.pool.listenAgain() {
+				return
+			}
+			poll = r.pool.taken.Load() == before // Not after having been parked.
+		}
+	}
+}
+
+// wait returns a descriptor that is ready. The kernel takes them in turns.
+func (r *reader) wait(poll bool) int32 {
+	var event [1]unix.EpollEvent
+	ready := func() bool {
+		count, _, errno := syscall.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(r.pool.epoll), uintptr(unsafe.Pointer(&event)), 1, 0, 0, 0)
+		return errno == 0 && count == 1
+	}
+	if poll && ready() {
+		r.waiting++
+		return event[0].Fd
+	}
+	r.waiting = 0
+	for start := time.Now(); poll && time.Since(start) < pollTime; {
+		// Anything else that could run on this CPU goes first.
+		_, _, _ = syscall.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+		if ready() {
+			return event[0].Fd
+		}
+	}
+	for {
+		count, err := unix.EpollWait(r.pool.epoll, event[:], -1)
+		if count == 1 {
+			return event[0].Fd
+		}
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			panic(err) // Nothing can be served, and the supervisor starts another worker.
+		}
+	}
+}
+
+// serve reads a request and answers it. It returns false, still the listener, if there was none.
+func (r *reader) serve(c *Conn) bool {
+	length, err := unix.Read(c.device, r.request.in)
+	if err != nil {
+		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) {
+			r.pool.unwatch(c.device) // Unmounted or aborted from outside.
+		}
+		return false
+	}
+	r.request.begin(c, length)
+	r.pool.take()
+	busy := r.pool.busy.Add(1)
+	if r.request.likelyToWait() || (r.waiting >= backlog && int(busy) < runtime.NumCPU()/2) {
+		r.pool.summon()
+	}
+	r.request.answer()
+	r.pool.busy.Add(-1)
+	return true
+}

@@ -1,0 +1,188 @@
+// Package snapshot keeps histories: named sets of volumes, each with a stream of
+// records and the snapshots made of it. It is part of the daemon, not a Go API:
+// use package client.
+package snapshot
+
+import (
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/loamfs/loam/cas"
+	"github.com/loamfs/loam/internal/catalog"
+	"github.com/loamfs/loam/internal/disk"
+	"github.com/loamfs/loam/internal/keys"
+	"github.com/loamfs/loam/store"
+)
+
+// lockPatience covers a killed worker that has not quite exited.
+const lockPatience = 10 * time.Second
+
+// Options configure a Library.
+type Options struct {
+	Log *slog.Logger
+	// UserQuota and TenantQuota bound the bytes in an owner's live volumes. Zero is no bound.
+	UserQuota, TenantQuota int64
+}
+
+// Library is everything that one home stores. It is safe for concurrent use.
+type Library struct {
+	options  Options
+	journals disk.Dir
+	ring     *keys.Ring
+	index    *catalog.Catalog
+	blobs    *cas.Store
+	store    *store.Store
+	closers  []func() error
+
+	// naming serialises making and removing histories, and counting an owner's bytes. Take it before mu.
+	naming   sync.Mutex
+	accounts map[keys.Owner]*store.Account
+
+	mu        sync.Mutex
+	histories map[ID]*History
+	ledgers   map[keys.Owner]*Ledger
+}
+
+// Open opens a home's store, which it makes if need be.
+func Open(home string, options Options) (*Library, error) {
+	if options.Log == nil {
+		options.Log = slog.Default()
+	}
+	l := &Library{options: options, accounts: map[keys.Owner]*store.Account{}, histories: map[ID]*History{}, ledgers: map[keys.Owner]*Ledger{}}
+	if err := l.open(disk.Dir(home)); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}
+
+func (l *Library) open(home disk.Dir) error {
+	lock, err := home.Lock("store.lock", lockPatience)
+	if err != nil {
+		return err
+	}
+	l.closers = append(l.closers, lock.Close)
+	var keyDir, packs, streams disk.Dir
+	for name, dir := range map[string]*disk.Dir{"keys": &keyDir, "packs": &packs, "streams": &streams, "journal": &l.journals} {
+		if *dir, err = home.Sub(name); err != nil {
+			return err
+		}
+	}
+	stored, err := streams.Names()
+	if err != nil {
+		return err
+	}
+	if l.ring, err = keys.Open(keyDir, len(stored) == 0); err != nil {
+		return err
+	}
+	if l.index, err = catalog.Open(home.Path("index"), streams, l.options.Log); err != nil {
+		return err
+	}
+	l.closers = append(l.closers, l.index.Close)
+	if l.blobs, err = cas.Open(packs, l.ring, l.index, l.options.Log); err != nil {
+		return err
+	}
+	l.closers = append(l.closers, l.blobs.Close)
+	l.store = store.New(l.blobs)
+	return nil
+}
+
+// SealAll seals every open volume, so that the next start has little to replay.
+func (l *Library) SealAll() (err error) {
+	for _, h := range l.openHistories() {
+		err = errors.Join(err, h.seal())
+	}
+	return err
+}
+
+func (l *Library) openHistories() []*History {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.Collect(maps.Values(l.histories))
+}
+
+// Close closes the store. What is not sealed stays in the journals.
+func (l *Library) Close() (err error) {
+	for _, h := range l.openHistories() {
+		err = errors.Join(err, h.close())
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, ledger := range l.ledgers {
+		err = errors.Join(err, ledger.book.Close())
+	}
+	for _, closer := range slices.Backward(l.closers) {
+		err = errors.Join(err, closer())
+	}
+	l.closers = nil
+	return err
+}
+
+// StoredBytes returns the size of all packs.
+func (l *Library) StoredBytes() int64 { return l.blobs.StoredBytes() }
+
+// Tenants returns the name of every tenant that has stored something.
+func (l *Library) Tenants() ([]string, error) {
+	var tenants []string
+	for _, key := range l.ring.All() {
+		if key.User == "" {
+			tenants = append(tenants, key.Tenant)
+		}
+	}
+	slices.Sort(tenants)
+	return tenants, nil
+}
+
+// View returns a state as a volume to read. It needs no closing.
+func (l *Library) View(state store.State) *store.Volume { return l.store.View(state) }
+
+// Extract returns a directory of a state as a volume of its own, or a volume
+// with one file as "content". It shares every chunk, and leaves out excluded files.
+func (l *Library) Extract(state store.State, path string) (extracted store.State, err error) {
+	key, err := l.ring.Of(state.Root.Owner())
+	if err != nil {
+		return extracted, err
+	}
+	err = l.writing(key, func(out *cas.Writer) error {
+		if state, _, err = l.store.Clean(out, state); err == nil {
+			extracted, err = l.store.Extract(out, state, path)
+		}
+		return err
+	})
+	return extracted, err
+}
+
+// writing runs work, and makes the blobs that it wrote durable.
+func (l *Library) writing(key *keys.Key, work func(*cas.Writer) error) error {
+	out := l.blobs.NewWriter(key)
+	defer out.Abandon()
+	if err := work(out); err != nil {
+		return err
+	}
+	return out.Commit()
+}
+
+// ownerKey returns the key of a user, or of the tenant if user is empty, and makes what is missing.
+func (l *Library) ownerKey(tenant, user string) (*keys.Key, error) {
+	if _, err := l.ring.Ensure(tenant, ""); err != nil {
+		return nil, err
+	}
+	return l.ring.Ensure(tenant, user)
+}
+
+// adopt returns a state that an owner can hold: one that needs only that key and
+// the tenant's, so that erasing any other user cannot break it.
+func (l *Library) adopt(out *cas.Writer, key *keys.Key, state store.State) (store.State, error) {
+	if state.Root.IsZero() {
+		empty, err := l.store.Draft(out, state)
+		if err != nil {
+			return state, err
+		}
+		return empty.Finish()
+	}
+	tenant := l.ring.Find(key.Tenant, "")
+	return l.store.Transfer(out, state, func(owner keys.Owner) bool { return owner == key.Owner || owner == tenant.Owner })
+}

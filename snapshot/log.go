@@ -1,0 +1,136 @@
+package snapshot
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/loamfs/loam/internal/catalog"
+	"github.com/loamfs/loam/internal/fault"
+)
+
+const (
+	tableSnapshot = "snapshot"       // by number
+	tableAlias    = "snapshot alias" // by id and by name: the number
+
+	latest = "latest"
+)
+
+// getter is a book, or a transaction on one.
+type getter interface {
+	Get(table, group, key string, value any) (bool, error)
+}
+
+func numberKey(number uint64) string { return strconv.FormatUint(number, 10) }
+
+func (s *Snapshot) aliases() []string {
+	if s.Name == "" {
+		return []string{string(s.ID)}
+	}
+	return []string{string(s.ID), s.Name}
+}
+
+func (next *head) add(tx *catalog.Tx, s *Snapshot) {
+	next.Made++
+	next.Kept++
+	s.Number, next.Info.Latest = next.Made, s.ID
+	tx.Put(tableSnapshot, "", numberKey(s.Number), s)
+	for _, alias := range s.aliases() {
+		tx.Put(tableAlias, "", alias, s.Number)
+	}
+}
+
+func (next *head) remove(tx *catalog.Tx, s *Snapshot) error {
+	next.Kept--
+	tx.Delete(tableSnapshot, "", numberKey(s.Number))
+	for _, alias := range s.aliases() {
+		tx.Delete(tableAlias, "", alias)
+	}
+	if next.Info.Latest != s.ID {
+		return nil
+	}
+	newest, _, err := back(tx, next.Made, 0)
+	next.Info.Latest, next.Unsaved = newest.ID, true
+	return err
+}
+
+// makeRoom removes the oldest automatic snapshot if one more would pass a limit.
+func (next *head) makeRoom(tx *catalog.Tx, limit int) error {
+	if limit <= 0 || next.Kept < limit {
+		return nil
+	}
+	for ; next.Pruned <= next.Made; next.Pruned++ {
+		var s Snapshot
+		found, err := tx.Get(tableSnapshot, "", numberKey(next.Pruned), &s)
+		if err != nil {
+			return err
+		}
+		if found && s.Name == "" {
+			unsaved := next.Unsaved
+			err = next.remove(tx, &s)
+			next.Unsaved = unsaved // The snapshot being added will be the latest.
+			return err
+		}
+	}
+	return errAtLimit(limit)
+}
+
+// back returns the snapshot that is a number of steps before the newest.
+func back(book getter, made, steps uint64) (Snapshot, bool, error) {
+	for number := made; number > steps; number-- {
+		var s Snapshot
+		found, err := book.Get(tableSnapshot, "", numberKey(number), &s)
+		if err != nil || (found && steps == 0) {
+			return s, found, err
+		}
+		if found {
+			steps--
+		}
+	}
+	return Snapshot{}, false, nil
+}
+
+// Resolve finds a snapshot by name, by id, or as "latest" or "latest~N".
+func (h *History) Resolve(ref string) (s Snapshot, err error) {
+	current, found := h.head.Load(), false
+	if base, count, relative := strings.Cut(ref, "~"); base == latest {
+		var steps uint64
+		if steps, err = strconv.ParseUint(count, 10, 64); relative && err != nil {
+			return s, fault.Usage.Errorf("%q is not a snapshot: write latest~1 for the one before the newest", ref)
+		}
+		s, found, err = back(h.book, current.Made, steps)
+	} else {
+		var number uint64
+		if found, err = h.book.Get(tableAlias, "", ref, &number); found && err == nil {
+			found, err = h.book.Get(tableSnapshot, "", numberKey(number), &s)
+		}
+	}
+	if err == nil && !found {
+		err = fault.NotFound.Errorf("%s %q has no snapshot %q: loam log lists them", current.Info.Name.Kind, current.Info.Name.Name, ref)
+	}
+	return s, err
+}
+
+// Log returns the snapshots, newest first.
+func (h *History) Log() ([]Snapshot, error) {
+	var all []Snapshot
+	err := h.book.Scan(tableSnapshot, "", func(decode func(any) error) error {
+		all = append(all, Snapshot{})
+		return decode(&all[len(all)-1])
+	})
+	slices.SortFunc(all, func(a, b Snapshot) int { return cmp.Compare(b.Number, a.Number) })
+	return all, err
+}
+
+// RemoveSnapshot removes one snapshot. Forks of it go on.
+func (h *History) RemoveSnapshot(id ID) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s, err := h.Resolve(string(id))
+	if err != nil {
+		return err
+	}
+	next := h.nextHead()
+	return h.commitLocked(next, func(tx *catalog.Tx) error { return next.remove(tx, &s) })
+}

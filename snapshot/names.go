@@ -1,0 +1,240 @@
+package snapshot
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/loamfs/loam/cas"
+	"github.com/loamfs/loam/internal/catalog"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/journal"
+	"github.com/loamfs/loam/internal/keys"
+	"github.com/loamfs/loam/store"
+)
+
+// A history exists once its tenant's ledger has its name and its birth. Its own
+// stream starts with its first change, so a fork is one small record.
+const (
+	tableName  = "history name"  // by kind and name: the id
+	tableBirth = "history birth" // by id: a birth
+)
+
+// birth holds the first head under the owner's key, so that erasing a user leaves nothing readable with the tenant.
+type birth struct {
+	ID     ID     `cbor:"1,keyasint"`
+	Sealed []byte `cbor:"2,keyasint"`
+}
+
+// Spec describes a history to make.
+type Spec struct {
+	Name Name
+	// User is empty for a history of the tenant.
+	User string
+	// Lineage is empty to start a new one.
+	Lineage  ID
+	Origin   *Link
+	Settings []byte
+	// Volumes has the first states, by route path.
+	Volumes map[string]store.State
+}
+
+func (n Name) missing() error { return fault.NotFound.Errorf("there is no %s %q", n.Kind, n.Name) }
+
+func (n Name) taken() error {
+	return fault.Conflict.Errorf("%s %q exists already: choose another name", n.Kind, n.Name)
+}
+
+// Create makes histories of one tenant, all or none. A state is shared if it is
+// the owner's or the tenant's, and copied under the owner's key if not.
+func (l *Library) Create(specs ...Spec) error {
+	if len(specs) == 0 {
+		return nil
+	}
+	tenant, err := l.ownerKey(specs[0].Name.Tenant, "")
+	if err != nil {
+		return err
+	}
+	births, copies := make([]birth, len(specs)), map[adoption]store.State{}
+	for i, spec := range specs {
+		if spec.Name.Tenant != tenant.Tenant {
+			return errors.New("histories of different tenants cannot be made at once")
+		}
+		// Checked again below, but a copy would be wasted.
+		if _, err := l.find(spec.Name); err == nil {
+			return spec.Name.taken()
+		}
+		if births[i], err = l.prepare(spec, copies); err != nil {
+			return err
+		}
+	}
+	l.naming.Lock()
+	defer l.naming.Unlock()
+	refund, err := l.chargeLocked(specs)
+	if err != nil {
+		return err
+	}
+	err = l.ledgerOf(tenant).Update(func(tx *LedgerTx) error {
+		for i, spec := range specs {
+			if taken, err := tx.Get(tableName, string(spec.Name.Kind), spec.Name.Name, new(ID)); err != nil || taken {
+				return cmp.Or(err, spec.Name.taken())
+			}
+			tx.Put(tableName, string(spec.Name.Kind), spec.Name.Name, births[i].ID)
+			tx.Put(tableBirth, "", string(births[i].ID), births[i])
+		}
+		return nil
+	})
+	if err != nil {
+		refund()
+	}
+	return err
+}
+
+type adoption struct {
+	owner keys.Owner
+	state store.State
+}
+
+func (l *Library) prepare(spec Spec, copies map[adoption]store.State) (birth, error) {
+	key, err := l.ownerKey(spec.Name.Tenant, spec.User)
+	if err != nil {
+		return birth{}, err
+	}
+	now := time.Now()
+	info := Info{
+		ID: newHistoryID(key.Owner), Name: spec.Name, User: spec.User, Lineage: cmp.Or(spec.Lineage, randomID()),
+		Origin: spec.Origin, Created: now, Changed: now, Settings: spec.Settings, Volumes: map[string]store.State{},
+	}
+	err = l.writing(key, func(out *cas.Writer) (err error) {
+		for path, state := range spec.Volumes {
+			wanted := adoption{key.Owner, state}
+			if _, done := copies[wanted]; !done {
+				if copies[wanted], err = l.adopt(out, key, state); err != nil {
+					return err
+				}
+			}
+			info.Volumes[path] = copies[wanted]
+		}
+		return nil
+	})
+	if err != nil {
+		return birth{}, err
+	}
+	encoded, err := catalog.Marshal(head{Info: info, Parent: spec.Origin, Unsaved: true})
+	return birth{info.ID, key.Seal(encoded, []byte(info.ID))}, err
+}
+
+func (l *Library) find(name Name) (id ID, err error) {
+	found := false
+	if tenant := l.ring.Find(name.Tenant, ""); tenant != nil {
+		found, err = l.ledgerOf(tenant).Get(tableName, string(name.Kind), name.Name, &id)
+	}
+	if err == nil && !found {
+		err = name.missing()
+	}
+	return id, err
+}
+
+// firstHead returns the head that a history was made with, or fault.NotFound once it is removed.
+func (l *Library) firstHead(key *keys.Key, id ID) (first head, err error) {
+	var b birth
+	found, err := l.ledgerOf(l.ring.Find(key.Tenant, "")).Get(tableBirth, "", string(id), &b)
+	if err != nil || !found {
+		return first, cmp.Or(err, fault.NotFound.Errorf("sandbox or drive %s has been removed", id))
+	}
+	encoded, ok := key.Unseal(b.Sealed, []byte(id))
+	if !ok {
+		return first, fault.Damaged.Errorf("the first record of %s is damaged", id)
+	}
+	return first, catalog.Unmarshal(encoded, &first)
+}
+
+// Stat describes a history without opening its volumes.
+func (l *Library) Stat(name Name) (Info, error) {
+	id, err := l.find(name)
+	if err != nil {
+		return Info{}, err
+	}
+	return l.statID(id)
+}
+
+func (l *Library) statID(id ID) (Info, error) {
+	h, err := l.reference(id)
+	if err != nil {
+		return Info{}, err
+	}
+	defer h.unreference()
+	return h.Info(), nil
+}
+
+// List describes a tenant's histories, by kind and name. One that is damaged is
+// logged and left out, so that it does not hide the rest.
+func (l *Library) List(tenant string) ([]Info, error) {
+	key := l.ring.Find(tenant, "")
+	if key == nil {
+		return nil, nil
+	}
+	var infos []Info
+	err := l.ledgerOf(key).Scan(tableBirth, "", func(decode func(any) error) error {
+		var b birth
+		if err := decode(&b); err != nil {
+			return err
+		}
+		switch info, err := l.statID(b.ID); {
+		case err == nil:
+			infos = append(infos, info)
+		case errors.Is(err, fault.Damaged):
+			l.options.Log.Error("cannot list a history", "history", b.ID, "error", err)
+		case !errors.Is(err, fault.NotFound):
+			return err
+		}
+		return nil
+	})
+	slices.SortFunc(infos, func(a, b Info) int {
+		return cmp.Or(cmp.Compare(a.Name.Kind, b.Name.Kind), cmp.Compare(a.Name.Name, b.Name.Name))
+	})
+	return infos, err
+}
+
+// Remove deletes a history with its snapshots. Its forks go on, and its blobs stay in their packs.
+func (l *Library) Remove(name Name) error {
+	l.naming.Lock()
+	defer l.naming.Unlock()
+	id, err := l.find(name)
+	if err != nil {
+		return err
+	}
+	h, err := l.reference(id)
+	if err != nil {
+		return err
+	}
+	defer h.unreference()
+	accounts, err := l.accountsLocked(h.key)
+	if err != nil {
+		return err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.acquired.Load() > 0 {
+		return fault.Conflict.Errorf("%s %q is in use: unmount it first", name.Kind, name.Name)
+	}
+	err = l.ledgerOf(l.ring.Find(name.Tenant, "")).Update(func(tx *LedgerTx) error {
+		tx.Delete(tableName, string(name.Kind), name.Name)
+		tx.Delete(tableBirth, "", string(id))
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	// The record above is the removal. The rest only frees space.
+	err = errors.Join(h.closeLocked(), h.book.Destroy())
+	for path, state := range h.head.Load().Info.Volumes {
+		charge(accounts, -state.Bytes)
+		err = errors.Join(err, journal.Remove(l.journals, h.volumeID(path), h.key))
+	}
+	if err != nil {
+		l.options.Log.Warn("a removed history left files behind", "history", id, "error", err)
+	}
+	return nil
+}

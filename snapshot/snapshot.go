@@ -1,0 +1,146 @@
+package snapshot
+
+import (
+	"errors"
+	"maps"
+	"path"
+	"slices"
+
+	"github.com/loamfs/loam/cas"
+	"github.com/loamfs/loam/internal/catalog"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/store"
+)
+
+// Request describes a snapshot to make.
+type Request struct {
+	// Name is empty for an automatic snapshot.
+	Name, Reason string
+	Labels       map[string]string
+	// IfChanged returns the latest snapshot if nothing has changed since.
+	IfChanged bool
+	// Limit, if above zero, caps the history's snapshots. At the cap a named
+	// snapshot is refused, and an automatic one takes the place of the oldest automatic one.
+	Limit int
+	// With has the shared histories to cut at the same instant, by route path.
+	With map[string]*History
+}
+
+// Snapshot returns once a snapshot is durable that holds every write that had returned before the call.
+func (h *History) Snapshot(request Request) (Snapshot, error) {
+	histories := h.inLockOrder(request.With)
+	if err := flush(histories); err != nil {
+		return Snapshot{}, err
+	}
+	for _, each := range histories {
+		each.mu.Lock()
+	}
+	defer h.mu.Unlock()
+	c, linked, err := h.cutWithLocked(histories, request)
+	for _, shared := range histories[1:] {
+		shared.mu.Unlock()
+	}
+	if err != nil {
+		return Snapshot{}, err
+	}
+	return c.snapshot(request, linked)
+}
+
+// cutWithLocked cuts the history, and makes the snapshots of the shared ones that it will name.
+func (h *History) cutWithLocked(histories []*History, request Request) (*cut, map[string]Snapshot, error) {
+	if err := h.admitLocked(request); err != nil {
+		return nil, nil, err
+	}
+	cuts, err := cutLocked(histories...)
+	if err != nil {
+		return nil, nil, err
+	}
+	made := map[*History]Snapshot{}
+	for _, shared := range histories[1:] {
+		if made[shared], err = cuts[shared].snapshot(Request{Reason: request.Reason, IfChanged: true}, nil); err != nil {
+			return nil, nil, err
+		}
+	}
+	linked := map[string]Snapshot{}
+	for route, shared := range request.With {
+		linked[route] = made[shared]
+	}
+	return cuts[h], linked, nil
+}
+
+// admitLocked refuses a request before anything is changed.
+func (h *History) admitLocked(request Request) error {
+	if err := h.checkOpenLocked(); err != nil || request.Name == "" {
+		return err
+	}
+	if request.Name == latest {
+		return fault.Usage.Errorf("%q always means the newest snapshot: choose another name", latest)
+	}
+	if _, err := h.Resolve(request.Name); err == nil {
+		return fault.Conflict.Errorf("snapshot %q exists already: choose another name", request.Name)
+	} else if !errors.Is(err, fault.NotFound) {
+		return err
+	}
+	if request.Limit > 0 && h.head.Load().Kept >= request.Limit {
+		return errAtLimit(request.Limit)
+	}
+	return nil
+}
+
+func errAtLimit(limit int) error {
+	return fault.Refused.Errorf("there are %d snapshots already, which is the limit: remove some from the host", limit)
+}
+
+func (c *cut) snapshot(request Request, linked map[string]Snapshot) (Snapshot, error) {
+	h := c.history
+	s := Snapshot{
+		ID: randomID(), History: h.id, Name: request.Name, Time: c.time, Reason: request.Reason, Labels: request.Labels,
+		Volumes: map[string]store.State{}, Linked: map[string]Link{}, Settings: h.Info().Settings,
+	}
+	for route, other := range linked {
+		s.Linked[route] = *other.link()
+		s.noteExcluded(route, other.Excluded)
+	}
+	var next *head
+	err := h.library.writing(h.key, func(out *cas.Writer) (err error) {
+		if next, err = c.seal(out); err != nil {
+			return err
+		}
+		for route, live := range next.Info.Volumes {
+			var excluded []string
+			if s.Volumes[route], excluded, err = h.library.store.Clean(out, live); err != nil {
+				return err
+			}
+			s.noteExcluded(route, excluded)
+		}
+		return nil
+	})
+	if err != nil {
+		return Snapshot{}, err
+	}
+	slices.Sort(s.Excluded)
+	if request.IfChanged && !next.Unsaved {
+		last, err := h.Resolve(latest)
+		if last.Excluded = s.Excluded; err != nil || maps.Equal(last.Linked, s.Linked) {
+			return last, err
+		}
+	}
+	if next.Parent != nil {
+		s.Parents = []Link{*next.Parent}
+	}
+	next.Parent, next.Unsaved = s.link(), false
+	err = c.commit(next, func(tx *catalog.Tx) error {
+		if err := next.makeRoom(tx, request.Limit); err != nil {
+			return err
+		}
+		next.add(tx, &s)
+		return nil
+	})
+	return s, err
+}
+
+func (s *Snapshot) noteExcluded(route string, paths []string) {
+	for _, excluded := range paths {
+		s.Excluded = append(s.Excluded, path.Join(route, excluded))
+	}
+}

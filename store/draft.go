@@ -1,0 +1,165 @@
+package store
+
+import (
+	"syscall"
+
+	"github.com/loamfs/loam/cas"
+	"github.com/loamfs/loam/internal/keys"
+)
+
+// Draft is a volume that nobody else sees until it is finished. It has no
+// journal, and seals itself whenever its memory fills.
+type Draft struct{ *Volume }
+
+// Draft starts from a state. Its blobs are durable once out is committed.
+func (s *Store) Draft(out *cas.Writer, from State) (Draft, error) {
+	v := s.newVolume(from)
+	v.draftOut = out
+	var err error
+	v.rules.Exclude, err = s.viewOf(from).patterns()
+	return Draft{v}, err
+}
+
+// Finish seals the draft.
+func (d Draft) Finish() (State, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	err := d.flushDraftLocked()
+	return d.totals.state(d.base.Root()), err
+}
+
+func (v *Volume) flushDraftLocked() error {
+	base, err := v.store.sealLayer(v.draftOut, v.base, v.layers[0])
+	if err == nil {
+		v.base, v.layers = base, []*layer{newLayer()}
+	}
+	return err
+}
+
+func (d Draft) edit(operation func(*tx) error) error {
+	_, err := d.update(Request{}, operation)
+	return err
+}
+
+// copyInode makes an inode with the attributes a, and with the content of an
+// inode of another tree. It shares that inode's chunks.
+func (t *tx) copyInode(from *view, source Ino, a *Attr) error {
+	t.putAttr(a)
+	t.bytes += a.cost()
+	t.inodes++
+	if a.Type() == syscall.S_IFLNK {
+		target, _, err := from.get(prefixKey(source, kindTarget))
+		if err != nil {
+			return err
+		}
+		t.put(prefixKey(a.Ino, kindTarget), target)
+	}
+	if a.Allocated > 0 {
+		err := from.pieces(source, 0, a.Size, func(s span) bool {
+			s.ino = a.Ino
+			t.spans = append(t.spans, s)
+			return true
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return t.copyXattrs(from, source, a)
+}
+
+func (t *tx) copyXattrs(from *view, source Ino, a *Attr) error {
+	if a.xattrBytes == 0 {
+		return nil
+	}
+	xattrs, err := from.rows(source, kindXattr)
+	for _, xattr := range xattrs {
+		t.put(xattrKey(a.Ino, xattr.key[prefixSize:]), xattr.value)
+	}
+	return err
+}
+
+// adoptAttrs gives an inode the attributes and extended attributes of one in
+// another tree, and leaves its content.
+func (t *tx) adoptAttrs(ino Ino, from *view, source Attr) error {
+	old, err := t.attr(ino)
+	if err == nil {
+		err = t.dropXattrs(&old)
+	}
+	if err != nil {
+		return err
+	}
+	a := source
+	a.Ino = ino
+	t.putAttr(&a)
+	t.bytes += a.cost() - old.cost()
+	return t.copyXattrs(from, source.Ino, &a)
+}
+
+// graft copies an inode of another tree to a new name, a directory without its
+// entries. It changes no timestamp.
+func (t *tx) graft(at Place, from *view, source Attr) error {
+	dir, err := t.attr(at.Dir)
+	if err != nil {
+		return err
+	}
+	a := source
+	if a.Ino, a.Links = t.newIno(), 1; a.IsDir() {
+		a.Links, a.Size = 2, 0
+	}
+	t.enter(&dir, at.Name, a.child())
+	t.putAttr(&dir)
+	t.result = uint64(a.Ino)
+	return t.copyInode(from, source.Ino, &a)
+}
+
+// prune removes the name of a file. It changes no timestamp.
+func (t *tx) prune(at Place) error {
+	dir, err := t.attr(at.Dir)
+	if err != nil {
+		return err
+	}
+	a, err := t.lookup(at)
+	if err != nil {
+		return err
+	}
+	t.leave(&dir, at.Name, a.child())
+	t.putAttr(&dir)
+	return t.unlinked(&a)
+}
+
+// Clean returns a live state as a snapshot holds it: without the files that are
+// unlinked but still open, and without the excluded ones, whose paths it returns.
+func (s *Store) Clean(out *cas.Writer, live State) (clean State, excluded []string, err error) {
+	from := s.viewOf(live)
+	orphans, err := from.orphans()
+	if err != nil {
+		return clean, nil, err
+	}
+	places, err := from.places(volumeIno, kindExcluded)
+	if err != nil || len(orphans)+len(places) == 0 {
+		return live, nil, err
+	}
+	d, err := s.Draft(out, live)
+	if err == nil {
+		err = d.Reclaim(orphans...)
+	}
+	for i := 0; err == nil && i < len(places); i++ {
+		var path string
+		if path, err = from.path(places[i]); err == nil {
+			excluded = append(excluded, path)
+			err = d.edit(func(t *tx) error { return t.prune(places[i]) })
+		}
+	}
+	if err != nil {
+		return clean, nil, err
+	}
+	clean, err = d.Finish()
+	return clean, excluded, err
+}
+
+// Transfer returns an equal state that needs no key but the writer's and those that keep accepts.
+func (s *Store) Transfer(out *cas.Writer, state State, keep func(keys.Owner) bool) (State, error) {
+	copied, err := s.forest.Tree(state.Root).Transfer(out, keep)
+	state.Root = copied.Root()
+	return state, err
+}

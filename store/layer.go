@@ -1,0 +1,65 @@
+package store
+
+import (
+	"bytes"
+
+	"github.com/tidwall/btree"
+)
+
+const (
+	// itemOverhead is roughly what a row or a span costs in memory besides its bytes.
+	itemOverhead = 96
+	// Writes that continue one another share a span up to this size.
+	coalesceBytes = 16 << 10
+)
+
+// row sets or deletes one key that is not an extent.
+type row struct {
+	key string
+	rowValue
+}
+
+type rowValue struct {
+	value   string
+	deleted bool
+}
+
+// layer is changes that are not yet sealed. Its rows hide older ones by key and
+// its spans by range, so it stays true when a seal chunks the data below it anew.
+type layer struct {
+	rows  btree.Map[string, rowValue]
+	spans spanSet
+	// bytes counts all that was written, overwritten or not, and so bounds the journal too.
+	bytes int64
+}
+
+func newLayer() *layer { return &layer{spans: newSpanSet()} }
+
+// apply copies a change into the layer and returns the bytes that it counted.
+func (l *layer) apply(c *change) (added int64) {
+	for _, r := range c.rows {
+		added += int64(len(r.key) + len(r.value))
+		if _, replaced := l.rows.Set(r.key, r.rowValue); !replaced {
+			added += itemOverhead
+		}
+	}
+	for _, s := range c.spans {
+		added += int64(len(s.data)) + itemOverhead
+		l.spans.cover(l.own(s))
+	}
+	l.bytes += added
+	return added
+}
+
+// own copies a span's data, onto the end of the span before it if both are small.
+func (l *layer) own(s span) span {
+	if s.isFresh() && s.start > 0 && len(s.data) < coalesceBytes/2 {
+		previous, ok := l.spans.Get(span{ino: s.ino, end: s.start})
+		if ok && previous.isFresh() && len(previous.data)+len(s.data) <= coalesceBytes {
+			previous.data, previous.end = append(previous.data, s.data...), s.end
+			return previous
+		}
+	}
+	s.data = bytes.Clone(s.data)
+	return s
+}

@@ -1,0 +1,149 @@
+package store
+
+import (
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// When to seal. Waiting keeps short-lived files out of the packs, and the
+// limits bound memory, the journal, and what a snapshot may find left to do.
+const (
+	sealBytes  = 24 << 20
+	quietBytes = 2 << 20
+	quietTime  = time.Second
+	maxAge     = time.Minute
+
+	// Past either limit, changes wait for the sealer.
+	maxVolumeDirty = 3 * sealBytes
+	maxStoreDirty  = 128 << 20
+	// A volume with less than this is not what fills the memory, and never waits.
+	smallDirty = 256 << 10
+)
+
+var errClosed = errors.New("the volume is closed")
+
+// sealer decides when a volume is sealed. It has no goroutine or timer while the volume is clean.
+type sealer struct {
+	seal             func() error
+	timer            *time.Timer
+	running, stopped bool
+	failure          error
+	dirtySince       time.Time
+	lastChange       time.Time
+}
+
+func (s *sealer) stop() {
+	if s.stopped = true; s.timer != nil {
+		s.timer.Stop()
+	}
+}
+
+// LastChange returns when the volume last changed, or the zero time if it has not since it was opened.
+func (v *Volume) LastChange() time.Time {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return v.sealer.lastChange
+}
+
+// Dirty reports whether there are changes that are not sealed.
+func (v *Volume) Dirty() bool {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return v.dirtyLocked() > 0
+}
+
+func (v *Volume) dirtyLocked() (bytes int64) {
+	for _, l := range v.layers {
+		bytes += l.bytes
+	}
+	return bytes
+}
+
+func (v *Volume) overLimitLocked() bool {
+	dirty := v.dirtyLocked()
+	return v.journal != nil && (dirty > maxVolumeDirty || (dirty > smallDirty && v.store.dirty.Load() > maxStoreDirty))
+}
+
+// admitLocked waits until a change may be made. It does not wait for a sealer
+// that is failing: checkRoomLocked then refuses new data, and deleting goes on.
+func (v *Volume) admitLocked() error {
+	for !v.sealer.stopped {
+		switch {
+		case v.held:
+		case v.sealer.failure == nil && v.overLimitLocked():
+			v.startSealLocked()
+		default:
+			return nil
+		}
+		v.resumed.Wait()
+	}
+	return errClosed
+}
+
+// checkRoomLocked refuses a change that grows the volume past a quota, or past what can be sealed.
+func (v *Volume) checkRoomLocked(c *change) error {
+	bytes, inodes := c.bytes-v.totals.bytes, c.inodes-v.totals.inodes
+	if v.sealer.failure != nil && v.overLimitLocked() && (inodes > 0 || slices.ContainsFunc(c.spans, func(s span) bool { return !s.isHole() })) {
+		return v.sealer.failure
+	}
+	if inodes > 0 && v.rules.MaxInodes > 0 && c.inodes > v.rules.MaxInodes {
+		return syscall.EDQUOT
+	}
+	if bytes > 0 && bytes > v.roomLocked() {
+		return syscall.EDQUOT
+	}
+	return nil
+}
+
+// scheduleLocked follows every change.
+func (v *Volume) scheduleLocked(now time.Time) {
+	s := &v.sealer
+	if s.lastChange = now; s.dirtySince.IsZero() {
+		s.dirtySince = now
+		v.armLocked()
+	}
+	if v.layers[0].bytes >= sealBytes && s.failure == nil {
+		v.startSealLocked()
+	}
+}
+
+func (v *Volume) armLocked() {
+	if s := &v.sealer; s.timer == nil {
+		s.timer = time.AfterFunc(quietTime, v.tick)
+	} else {
+		s.timer.Reset(quietTime)
+	}
+}
+
+func (v *Volume) tick() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	s, dirty := &v.sealer, v.dirtyLocked()
+	if dirty == 0 || s.stopped {
+		s.dirtySince = time.Time{}
+		return
+	}
+	if s.failure != nil || time.Since(s.dirtySince) >= maxAge || (dirty >= quietBytes && time.Since(s.lastChange) >= quietTime) {
+		v.startSealLocked()
+	}
+	v.armLocked()
+}
+
+func (v *Volume) startSealLocked() {
+	s := &v.sealer
+	if s.running || s.stopped {
+		return
+	}
+	s.running, s.dirtySince = true, time.Now()
+	go func() {
+		err := s.seal()
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		if s.running, s.failure = false, err; err == nil && v.layers[0].bytes >= sealBytes {
+			v.startSealLocked()
+		}
+		v.resumed.Broadcast()
+	}()
+}
