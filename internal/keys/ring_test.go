@@ -1,0 +1,73 @@
+package keys
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/loamfs/loam/internal/disk"
+	"github.com/loamfs/loam/internal/fault"
+)
+
+func ringWithUser(t *testing.T) (disk.Dir, *Ring, *Key) {
+	dir := disk.Dir(t.TempDir())
+	ring, err := Open(dir, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	key, err := ring.Ensure("acme", "auth0|123")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return dir, ring, key
+}
+
+func TestKeysComeBackAndDifferBetweenOwners(t *testing.T) {
+	dir, ring, key := ringWithUser(t)
+	other, err := ring.Ensure("acme", "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	sealed := key.Seal([]byte("value"), []byte("context"))
+	if _, ok := other.Unseal(sealed, []byte("context")); ok || other.Hash(nil) == key.Hash(nil) {
+		t.Fatal("two owners share a key")
+	}
+	if ring, err = Open(dir, false); err != nil {
+		t.Fatal(err)
+	}
+	if value, _ := ring.Find("acme", "auth0|123").Unseal(sealed, []byte("context")); string(value) != "value" {
+		t.Fatalf("got %q", value)
+	}
+}
+
+func TestDamageToAKeyNamesItsFile(t *testing.T) {
+	dir, _, _ := ringWithUser(t)
+	names, _ := dir.Names()
+	for _, name := range names {
+		content, _ := os.ReadFile(dir.Path(name))
+		if bytes.Contains(content, []byte("auth0")) {
+			t.Fatalf("%s shows the user's name", name)
+		}
+		for at := range content {
+			content[at] ^= 1
+			_ = os.WriteFile(dir.Path(name), content, 0o600)
+			if _, err := Open(dir, false); err == nil || !strings.Contains(err.Error(), name) || (at > 0 && !errors.Is(err, fault.Damaged)) {
+				t.Fatalf("byte %d of %s: got %v", at, name, err)
+			}
+			content[at] ^= 1
+		}
+		_ = os.WriteFile(dir.Path(name), content, 0o600)
+	}
+}
+
+func TestAMissingMasterKeyIsNeverReplaced(t *testing.T) {
+	dir, _, _ := ringWithUser(t)
+	if err := dir.Remove(masterFile); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := Open(dir, true); !errors.Is(err, fault.Damaged) {
+		t.Fatalf("got %v", err)
+	}
+}

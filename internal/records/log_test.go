@@ -1,0 +1,130 @@
+package records
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/loamfs/loam/internal/disk"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/keys"
+)
+
+var testFormat = disk.Format{Name: "test log", Magic: "loamtst", Version: 1}
+
+type fixture struct {
+	testing.TB
+	dir disk.Dir
+	key *keys.Key
+}
+
+func newFixture(t testing.TB) fixture {
+	f := fixture{TB: t, dir: disk.Dir(t.TempDir())}
+	ring, err := keys.Open(disk.Dir(t.TempDir()), true)
+	f.must(err)
+	f.key, err = ring.Ensure("tenant", "")
+	f.must(err)
+	return f
+}
+
+func (f fixture) must(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+// written returns the bytes of a log with some records synced and some not.
+func (f fixture) written(synced, unsynced []string) []byte {
+	log := New(f.dir, "log", testFormat, f.key)
+	for _, record := range synced {
+		f.must(log.Commit([]byte(record)))
+	}
+	for _, record := range unsynced {
+		f.must(log.Append([]byte(record)))
+	}
+	f.must(log.Close())
+	content, err := os.ReadFile(f.dir.Path("log"))
+	f.must(err)
+	return content
+}
+
+func (f fixture) replay(content []byte, thenAppend ...string) (records []string, err error) {
+	if content != nil {
+		f.must(os.WriteFile(f.dir.Path("log"), content, 0o600))
+	}
+	log := New(f.dir, "log", testFormat, f.key)
+	err = log.Replay(0, func(record []byte, _ int64) error {
+		records = append(records, string(record))
+		return nil
+	})
+	for _, record := range thenAppend {
+		f.must(log.Append([]byte(record)))
+	}
+	f.must(log.Close())
+	return records, err
+}
+
+func TestATornTailKeepsWhatCameBeforeAndTakesNewRecords(t *testing.T) {
+	f, all := newFixture(t), []string{"first", "second", "third"}
+	content := f.written(all[:1], all[1:])
+	kept := 0
+	for length := range len(content) + 1 {
+		got, err := f.replay(content[:length], "new")
+		if err != nil || len(got) < kept || !slices.Equal(got, all[:len(got)]) {
+			t.Fatalf("cut at %d: got %q, %v", length, got, err)
+		}
+		kept = len(got)
+		if again, err := f.replay(nil); err != nil || !slices.Equal(again, append(got, "new")) {
+			t.Fatalf("cut at %d and appended to: got %q, %v", length, again, err)
+		}
+	}
+	if kept != len(all) {
+		t.Fatalf("the whole log gave %d records", kept)
+	}
+}
+
+func TestAFlippedByteInSyncedRecordsIsDamageNotATornTail(t *testing.T) {
+	f := newFixture(t)
+	content := f.written([]string{"first", "second"}, nil)
+	for at := 1; at < len(content)-markSize; at++ {
+		flipped := bytes.Clone(content)
+		flipped[at] ^= 0x10
+		if _, err := f.replay(flipped); !errors.Is(err, fault.Damaged) {
+			t.Fatalf("byte %d: got %v", at, err)
+		}
+		if left, _ := os.ReadFile(f.dir.Path("log")); !bytes.Equal(left, flipped) {
+			t.Fatalf("byte %d: the damaged file was changed", at)
+		}
+	}
+}
+
+func TestAnUnknownVersionIsRefusedByName(t *testing.T) {
+	f := newFixture(t)
+	content := f.written([]string{"record"}, nil)
+	content[0] = 9
+	if _, err := f.replay(content); err == nil || !strings.Contains(err.Error(), "test log format version 9") {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestRecordsAreEncrypted(t *testing.T) {
+	if bytes.Contains(newFixture(t).written([]string{"a canary in the log"}, nil), []byte("canary")) {
+		t.Fatal("the record is readable on disk")
+	}
+}
+
+func FuzzReplay(f *testing.F) {
+	home := newFixture(f)
+	f.Add(home.written([]string{"one"}, []string{"two"}))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		home.TB = t
+		got, _ := home.replay(append([]byte{}, content...))
+		if len(got) > 2 || !slices.Equal(got, []string{"one", "two"}[:len(got)]) {
+			t.Fatalf("records were invented: %q", got)
+		}
+	})
+}
