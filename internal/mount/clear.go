@@ -13,6 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// abort cuts connections that nobody serves but some process still holds open,
+// on which every call would wait for ever. Only root may; clear does the rest.
+func (t *Table) abort(volumes []string) {
+	for _, id := range volumes {
+		_ = unix.Unmount(t.VolumeDir(id), unix.MNT_FORCE|unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	}
+}
+
 // clear removes stages and volumes, as many as it can, and returns the first error.
 func (t *Table) clear(stages, volumes []string) error {
 	var first error
@@ -35,7 +43,7 @@ func (t *Table) clear(stages, volumes []string) error {
 }
 
 func (s stage) clear() error {
-	if err := cmp.Or(s.releaseDir(), s.forgetSecrets()); err != nil {
+	if err := cmp.Or(s.releaseDirs(), s.forgetSecrets()); err != nil {
 		return err
 	}
 	// Removal comes only after this has succeeded: through a bind, it would empty a volume.

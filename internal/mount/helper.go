@@ -27,6 +27,7 @@ const (
 	jobExposeAt job = "expose-at"
 	jobSecrets  job = "secrets"
 	jobClear    job = "clear"
+	jobSweep    job = "sweep"
 	jobAttach   job = "attach"
 )
 
@@ -111,6 +112,9 @@ func (r request) perform() (Exposed, error) {
 	case jobSecrets:
 		return Exposed{}, t.stage(r.Plan.ID).writeSecrets(r.Plan)
 	case jobClear:
+		return Exposed{}, t.clear(r.Stages, r.Volumes)
+	case jobSweep:
+		t.abort(r.Volumes)
 		return Exposed{}, t.clear(r.Stages, r.Volumes)
 	case jobAttach:
 		return Exposed{}, attach(r.PID, r.Binds)

@@ -124,15 +124,18 @@ func TestSweepKeepsOnlyWhatItIsTold(t *testing.T) {
 	second.ID, second.Dir = "two", ""
 	_, err = h.Expose(t.Context(), second)
 	h.must(err)
-	second.Dir = h.mkdir("later")
-	_, err = h.ExposeAt(t.Context(), second)
-	h.must(err)
+	for _, name := range []string{"later", "last"} {
+		second.Dir = h.mkdir(name)
+		_, err = h.ExposeAt(t.Context(), second)
+		h.must(err)
+	}
 
 	h.must(h.Sweep(t.Context(), []string{"two"}, nil))
 	h.wantNames(h.plan.Dir)
 	h.wantNames(second.Dir+"/secrets", "token")
 	h.must(h.Sweep(t.Context(), nil, nil))
 	h.wantNames(second.Dir)
+	h.wantNames(h.dir + "/later")
 }
 
 func TestFailedExposeLeavesNothing(t *testing.T) {

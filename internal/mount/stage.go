@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -25,14 +26,19 @@ func (s stage) path(name string) string { return filepath.Join(string(s), name) 
 func (s stage) control() string { return s.path("control") }
 func (s stage) secrets() string { return s.path("secrets") }
 func (s stage) root() string    { return s.path("root") }
-func (s stage) dirLink() string { return s.path("dir") }
+func (s stage) dirs() string    { return s.path("dirs") }
 
-// linkList names the file that lists the links made in the sandbox's directory.
+// dirLink names the link that notes a directory in which the stage is shown.
+func (s stage) dirLink(dir string) string { return filepath.Join(s.dirs(), digest(dir)) }
+
+// linkList names the file that lists the links made in each of those directories.
 func (s stage) linkList() string { return s.path("links") }
 
 // tag is the source of the memory filesystems mounted for this stage, by which
 // they are known in the mount table.
-func (s stage) tag() string { return fmt.Sprintf("%s%.8x", tagPrefix, sha256.Sum256([]byte(s))) }
+func (s stage) tag() string { return tagPrefix + digest(string(s)) }
+
+func digest(path string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(path))) }
 
 // source returns the directory behind the index'th route.
 func (s stage) source(index int, route Route) string {
@@ -48,7 +54,7 @@ func (s stage) source(index int, route Route) string {
 
 // prepare fills a new stage with what the plan's routes need.
 func (s stage) prepare(plan Plan) error {
-	if err := s.prepareControl(); err != nil {
+	if err := cmp.Or(os.Mkdir(s.dirs(), 0o700), s.prepareControl()); err != nil {
 		return err
 	}
 	for i, route := range plan.Routes {

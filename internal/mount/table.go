@@ -7,7 +7,7 @@
 //	mounts/stages/ID/scratch-N  a scratch route
 //	mounts/stages/ID/secrets    memory that holds the secrets
 //	mounts/stages/ID/root       the sandbox's directory, unless the user named one
-//	mounts/stages/ID/dir        a link to the directory that the user named
+//	mounts/stages/ID/dirs       a link to each directory that the user named
 //
 // A process that waits on a mount it serves can deadlock or become unkillable,
 // so whatever could touch a Loam mount runs in a short-lived helper process.
@@ -110,7 +110,7 @@ func (t *Table) Expose(ctx context.Context, plan Plan) (Exposed, error) {
 	return t.help(ctx, request{Job: jobExpose, Plan: plan})
 }
 
-// ExposeAt shows at plan.Dir a sandbox that was exposed without a directory.
+// ExposeAt shows an exposed sandbox at plan.Dir as well.
 func (t *Table) ExposeAt(ctx context.Context, plan Plan) (Exposed, error) {
 	plan.Secrets = nil
 	return t.help(ctx, request{Job: jobExposeAt, Plan: plan})
@@ -125,7 +125,7 @@ func (t *Table) SupplySecrets(ctx context.Context, id string, uid, gid uint32, s
 	return err
 }
 
-// Withdraw undoes Expose: the directory is left empty, and scratch files and secrets are gone.
+// Withdraw undoes Expose and ExposeAt: its directories are left empty, and scratch files and secrets are gone.
 func (t *Table) Withdraw(ctx context.Context, id string) error {
 	_, err := t.help(ctx, request{Job: jobClear, Stages: []string{id}})
 	return err
@@ -152,7 +152,7 @@ func (t *Table) Sweep(ctx context.Context, keepMounts, keepVolumes []string) err
 	if err != nil || len(stages)+len(volumes) == 0 {
 		return err
 	}
-	_, err = t.help(ctx, request{Job: jobClear, Stages: stages, Volumes: volumes})
+	_, err = t.help(ctx, request{Job: jobSweep, Stages: stages, Volumes: volumes})
 	return err
 }
 
