@@ -17,12 +17,9 @@ import (
 
 // checkDir returns the real path of dir if a sandbox can be exposed there.
 func (t *Table) checkDir(dir string) (string, error) {
-	if !filepath.IsAbs(dir) {
-		return "", fault.Usage.Errorf("the mount point %q is relative; give an absolute path", dir)
-	}
-	resolved, err := resolve(filepath.Clean(dir))
+	resolved, err := resolveDir(dir)
 	if err != nil {
-		return "", unusable(dir, err)
+		return "", err
 	}
 	if within(resolved, t.home) {
 		return "", fault.Conflict.Errorf("the mount point %q is inside Loam's home; choose another directory", dir)
@@ -48,6 +45,17 @@ func (t *Table) checkDir(dir string) (string, error) {
 		}
 	}
 	return resolved, checkEmpty(resolved, dir)
+}
+
+func resolveDir(dir string) (string, error) {
+	if !filepath.IsAbs(dir) {
+		return "", fault.Usage.Errorf("the mount point %q is relative; give an absolute path", dir)
+	}
+	resolved, err := resolve(filepath.Clean(dir))
+	if err != nil {
+		return "", unusable(dir, err)
+	}
+	return resolved, nil
 }
 
 // resolve follows the links in as much of a path as can be reached.
@@ -115,4 +123,3 @@ func unusable(dir string, err error) error {
 	}
 	return kind.Errorf("cannot use %q as a mount point: %w; choose another directory", dir, err)
 }
-

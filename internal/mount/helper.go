@@ -22,6 +22,7 @@ const ownBinary = "/proc/self/exe"
 type job string
 
 const (
+	jobResolve  job = "resolve"
 	jobCheck    job = "check"
 	jobExpose   job = "expose"
 	jobExposeAt job = "expose-at"
@@ -102,6 +103,9 @@ func RunHelper() int {
 func (r request) perform() (Exposed, error) {
 	t := &Table{home: r.Home}
 	switch r.Job {
+	case jobResolve:
+		dir, err := resolveDir(r.Plan.Dir)
+		return Exposed{Dir: dir}, err
 	case jobCheck:
 		dir, err := t.checkDir(r.Plan.Dir)
 		return Exposed{Dir: dir}, err

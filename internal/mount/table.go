@@ -97,6 +97,12 @@ func (t *Table) stages() string  { return filepath.Join(t.home, "mounts", "stage
 // VolumeDir returns where MountVolume mounts the volume with this id.
 func (t *Table) VolumeDir(id string) string { return filepath.Join(t.volumes(), id) }
 
+// Resolve returns the real path of dir, which need not exist.
+func (t *Table) Resolve(ctx context.Context, dir string) (string, error) {
+	exposed, err := t.help(ctx, request{Job: jobResolve, Plan: Plan{Dir: dir}})
+	return exposed.Dir, err
+}
+
 // CheckDir returns the real path of dir, which need not exist, if a sandbox can
 // be exposed there. It changes nothing, except to clear a dead Loam mount.
 func (t *Table) CheckDir(ctx context.Context, dir string) (string, error) {
