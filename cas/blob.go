@@ -1,11 +1,11 @@
 package cas
 
 import (
+	"bytes"
 	"encoding/binary"
 	"slices"
 	"sync"
 
-	"github.com/klauspost/compress"
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/loamfs/loam/internal/disk"
@@ -15,16 +15,17 @@ import (
 
 // After its header a pack is a run of entries, big-endian:
 //
-//	id[32] length[4] nonce[12] ciphertext tag[16]
+//	id[32] length[4] codec[1] nonce[12] ciphertext tag[16]
 //
-// The plaintext is a codec byte and the blob. The cipher's key is derived from
-// the id, so only the blob that was hashed decrypts, wherever the entry is moved.
+// The tag covers the codec. The cipher's key is derived from the id, so only
+// the blob that was hashed decrypts, wherever the entry is moved.
 var packFormat = disk.Format{Name: "pack", Magic: "loampak", Version: 1}
 
 const (
 	entryHeaderSize = len(blobID{}) + 4
 	maxBlob         = 1 << 20
-	maxPayload      = 1 + maxBlob + keys.CipherOverhead
+	payloadOverhead = 1 + keys.CipherOverhead
+	maxPayload      = maxBlob + payloadOverhead
 
 	codecPlain = 0
 	codecZstd  = 1
@@ -49,52 +50,63 @@ var (
 
 // encodeEntry appends a pack entry to out.
 func encodeEntry(out []byte, key *keys.Key, id blobID, blob []byte) []byte {
-	scratch := buffers.Get().(*[]byte)
-	defer buffers.Put(scratch)
-	plain := (*scratch)[:0]
+	codec := []byte{codecPlain}
 	if mayCompress(blob) {
-		plain = compressor().EncodeAll(blob, append(plain, codecZstd))
+		scratch := buffers.Get().(*[]byte)
+		defer buffers.Put(scratch)
+		if *scratch = compressor().EncodeAll(blob, (*scratch)[:0]); len(*scratch) < len(blob) {
+			codec[0], blob = codecZstd, *scratch
+		}
 	}
-	if len(plain) == 0 || len(plain) > len(blob) {
-		plain = append(append(plain[:0], codecPlain), blob...)
-	}
-	*scratch = plain
-	out = binary.BigEndian.AppendUint32(append(out, id[:]...), uint32(len(plain)+keys.CipherOverhead))
-	return key.Cipher(id[:]).Seal(out, nil, plain, nil)
+	out = binary.BigEndian.AppendUint32(append(out, id[:]...), uint32(len(blob)+payloadOverhead))
+	return key.Cipher(id[:]).Seal(append(out, codec...), nil, blob, codec)
 }
 
-// mayCompress samples a large blob, since archives and media would cost time and save nothing.
+// mayCompress samples a large blob, since archives and media would cost time and
+// save nothing. Of the 256 byte values, a sample of noise shows about 221.
 func mayCompress(blob []byte) bool {
-	const sample = 2048
-	if len(blob) < 8*sample {
+	const sample, noiseValues = 512, 200
+	if len(blob) < 32*sample {
 		return true
 	}
-	for _, start := range []int{len(blob) / 4, len(blob) * 3 / 4} {
-		if compress.ShannonEntropyBits(blob[start:start+sample]) < sample*31/4 {
+	for start := len(blob) / 8; start+sample < len(blob); start += len(blob) / 4 {
+		var seen [256]byte
+		for _, b := range blob[start : start+sample] {
+			seen[b] = 1
+		}
+		if bytes.Count(seen[:], []byte{1}) < noiseValues {
 			return true
 		}
 	}
 	return false
 }
 
-// decodePayload verifies and decrypts payload in place. The blob lies in payload or in scratch.
-func decodePayload(key *keys.Key, id blobID, payload []byte, scratch *[]byte) ([]byte, error) {
-	plain, err := key.Cipher(id[:]).Open(payload[:0], nil, payload, nil)
-	if err != nil || len(plain) == 0 {
+// decodePayload verifies a payload and appends its blob to out. It may also write to out's spare capacity.
+func decodePayload(out []byte, key *keys.Key, id blobID, payload []byte) ([]byte, error) {
+	if len(payload) < payloadOverhead {
 		return nil, errMalformed
 	}
-	switch plain[0] {
-	case codecPlain:
-		return plain[1:], nil
-	case codecZstd:
-		blob, err := decompressor().DecodeAll(plain[1:], (*scratch)[:0])
+	codec, sealed := payload[:1], payload[1:]
+	if codec[0] == codecPlain {
+		blob, err := key.Cipher(id[:]).Open(out, nil, sealed, codec)
 		if err != nil {
 			return nil, errMalformed
 		}
-		*scratch = blob
 		return blob, nil
 	}
-	return nil, fault.Other.Errorf("it has codec %d, which this Loam does not know: upgrade Loam", plain[0])
+	scratch := buffers.Get().(*[]byte)
+	defer buffers.Put(scratch)
+	compressed, err := key.Cipher(id[:]).Open(resize(scratch, len(sealed))[:0], nil, sealed, codec)
+	if err != nil {
+		return nil, errMalformed
+	}
+	if codec[0] != codecZstd {
+		return nil, fault.Other.Errorf("it has codec %d, which this Loam does not know: upgrade Loam", codec[0])
+	}
+	if out, err = decompressor().DecodeAll(compressed, out); err != nil {
+		return nil, errMalformed
+	}
+	return out, nil
 }
 
 func resize(buffer *[]byte, length int) []byte {

@@ -111,7 +111,7 @@ func scanPack(content io.Reader, key *keys.Key, id packID, offset int64) (entrie
 			break
 		}
 		offset += int64(ref.hint.length)
-		if _, err = decodePayload(key, ref.id, payload, &scratch); err == nil {
+		if scratch, err = decodePayload(scratch[:0], key, ref.id, payload); err == nil {
 			entries = append(entries, blobEntry(ref))
 		} else if !errors.Is(err, fault.Damaged) {
 			break

@@ -14,7 +14,9 @@ import (
 
 const (
 	packBytes      = 32 << 20
-	writebackBytes = 4 << 20
+	writebackBytes = 2 << 20
+	// bulkBytes from one Writer are a large file, which the kernel has cached through the mount already.
+	bulkBytes = 12 << 20
 )
 
 // Parallelism is how many calls of Put are worth making at once.
@@ -40,6 +42,7 @@ type Writer struct {
 	mu      sync.Mutex
 	pack    *pack
 	pending map[blobID]Ref // in pack, and not yet indexed
+	written int64
 	failure error
 }
 
@@ -91,6 +94,7 @@ func (w *Writer) appendLocked(id blobID, entry []byte) (Ref, error) {
 	ref := Ref{Name{w.key.Owner, id}, location{p.id, uint32(p.size) + uint32(entryHeaderSize), uint32(len(entry) - entryHeaderSize)}}
 	w.pending[id] = ref
 	p.size += int64(len(entry))
+	w.written += int64(len(entry))
 	w.store.stored.Add(int64(len(entry)))
 	if p.size >= packBytes {
 		return ref, w.commitLocked()
@@ -120,6 +124,9 @@ func (w *Writer) commitLocked() error {
 	}
 	if err := p.file.Sync(); err != nil {
 		return err
+	}
+	if w.written >= bulkBytes {
+		p.file.Uncache(0, p.size)
 	}
 	if !p.named {
 		if err := w.store.dir.Sync(); err != nil {

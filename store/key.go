@@ -49,8 +49,9 @@ func numberedKey(ino Ino, k kind, number uint64, name string) string {
 }
 
 func splitKey(key string) (Ino, kind) {
-	in := wire.Reader{Rest: key}
-	return Ino(in.Fixed(8)), kind(in.Fixed(1))
+	var prefix [prefixSize]byte
+	copy(prefix[:], key)
+	return Ino(binary.BigEndian.Uint64(prefix[:])), kind(prefix[8])
 }
 
 // splitNumbered returns what numberedKey put after the prefix.

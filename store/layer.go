@@ -27,19 +27,21 @@ type rowValue struct {
 // layer is changes that are not yet sealed. Its rows hide older ones by key and
 // its spans by range, so it stays true when a seal chunks the data below it anew.
 type layer struct {
+	// attrs has the rows that nearly every operation reads and writes, and that none scans.
+	attrs map[Ino]rowValue
 	rows  btree.Map[string, rowValue]
 	spans spanSet
 	// bytes counts all that was written, overwritten or not, and so bounds the journal too.
 	bytes int64
 }
 
-func newLayer() *layer { return &layer{spans: newSpanSet()} }
+func newLayer() *layer { return &layer{attrs: map[Ino]rowValue{}, spans: newSpanSet()} }
 
 // apply copies a change into the layer and returns the bytes that it counted.
 func (l *layer) apply(c *change) (added int64) {
 	for _, r := range c.rows {
 		added += int64(len(r.key) + len(r.value))
-		if _, replaced := l.rows.Set(r.key, r.rowValue); !replaced {
+		if replaced := l.set(r); !replaced {
 			added += itemOverhead
 		}
 	}
@@ -49,6 +51,33 @@ func (l *layer) apply(c *change) (added int64) {
 	}
 	l.bytes += added
 	return added
+}
+
+func (l *layer) set(r row) (replaced bool) {
+	ino, k := splitKey(r.key)
+	if k != kindAttr {
+		_, replaced = l.rows.Set(r.key, r.rowValue)
+		return replaced
+	}
+	before := len(l.attrs)
+	l.attrs[ino] = r.rowValue
+	return len(l.attrs) == before
+}
+
+func (l *layer) get(key string) (r rowValue, ok bool) {
+	if ino, k := splitKey(key); k == kindAttr {
+		r, ok = l.attrs[ino]
+		return r, ok
+	}
+	return l.rows.Get(key)
+}
+
+// each visits every row, in no order.
+func (l *layer) each(visit func(key string, r rowValue) bool) {
+	l.rows.Scan(visit)
+	for ino, r := range l.attrs {
+		visit(prefixKey(ino, kindAttr), r)
+	}
 }
 
 // own copies a span's data, onto the end of the span before it if both are small.

@@ -5,6 +5,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/loamfs/loam/cas"
 )
 
 func (v *view) file(ino Ino) (Attr, error) {
@@ -38,24 +40,27 @@ func (v *Volume) ReadAt(ino Ino, out []byte, offset int64) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	var filled int64
-	for _, s := range pieces {
-		clear(out[filled : s.start-offset])
-		filled = s.end - offset
-		if err := v.store.readSpan(s, out[s.start-offset:filled]); err != nil {
-			return 0, err
-		}
+	if err := v.store.fill(out[:length], offset, pieces...); err != nil {
+		return 0, err
 	}
-	clear(out[filled:length])
 	return int(length), nil
 }
 
-func (s *Store) readSpan(from span, out []byte) error {
-	if from.chunk != nil {
-		return s.blobs.ReadAt(*from.chunk, out, from.skip)
+// fill gives out, which starts at an offset of the file, the bytes of some pieces and zeros between them.
+func (s *Store) fill(out []byte, offset int64, pieces ...span) error {
+	var parts []cas.Part
+	var filled int64
+	for _, piece := range pieces {
+		clear(out[filled : piece.start-offset])
+		filled = piece.end - offset
+		if into := out[piece.start-offset : filled]; piece.chunk == nil {
+			copy(into, piece.data)
+		} else {
+			parts = append(parts, cas.Part{Chunk: *piece.chunk, Offset: piece.skip, Out: into})
+		}
 	}
-	copy(out, from.data)
-	return nil
+	clear(out[filled:])
+	return s.blobs.Read(parts)
 }
 
 // Reader returns a file's content, up to the size in a.

@@ -55,7 +55,7 @@ func (s *Store) sealLayer(out *cas.Writer, base tree.Tree, l *layer) (tree.Tree,
 			edits = append(edits, tree.Edit{Entry: extent.extent()})
 		}
 	}
-	l.rows.Scan(func(key string, r rowValue) bool {
+	l.each(func(key string, r rowValue) bool {
 		edits = append(edits, tree.Edit{Entry: tree.Entry{Key: key, Value: r.value}, Delete: r.deleted})
 		return true
 	})
@@ -124,7 +124,7 @@ func (s *Store) appendRuns(runs []*run, pieces []span) []*run {
 			(i+1 < len(pieces) && pieces[i+1].isFresh() && pieces[i+1].start == piece.end)
 		if !piece.isFresh() && besideFresh && piece.length() < maxAbsorbed {
 			// A fragment that cannot be read stays as it is, so that old damage does not stop new work.
-			if data := make([]byte, piece.length()); s.readSpan(piece, data) == nil {
+			if data := make([]byte, piece.length()); s.fill(data, piece.start, piece) == nil {
 				piece = span{ino: piece.ino, start: piece.start, end: piece.end, data: data}
 			}
 		}

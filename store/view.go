@@ -27,7 +27,7 @@ func (v *view) get(key string) (string, bool, error) {
 		}
 	}
 	for _, l := range v.layers {
-		if r, ok := l.rows.Get(key); ok {
+		if r, ok := l.get(key); ok {
 			return r.value, !r.deleted, nil
 		}
 	}
@@ -35,7 +35,7 @@ func (v *view) get(key string) (string, bool, error) {
 	return entry.Value, ok, err
 }
 
-// scan visits the rows from one key up to another, until visit returns false.
+// scan visits the rows from one key up to another, unsealed attributes aside, until visit returns false.
 func (v *view) scan(from, to string, visit func(key, value string) bool) error {
 	var cursors []btree.MapIter[string, rowValue]
 	for _, l := range v.layers {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -18,6 +19,10 @@ func xattrCost(name, value string) int64 { return int64(len(name) + len(value) +
 // Xattr returns an extended attribute.
 func (v *Volume) Xattr(ino Ino, name string) (string, error) {
 	return read(v, func(view view) (string, error) {
+		// The kernel asks before each file's first write, and this spares a search of the tree.
+		if a, err := view.attr(ino); err != nil || a.xattrBytes == 0 {
+			return "", cmp.Or[error](err, syscall.ENODATA)
+		}
 		value, ok, err := view.get(xattrKey(ino, name))
 		if err == nil && !ok {
 			err = syscall.ENODATA

@@ -161,6 +161,11 @@ func (f *File) Sync() error {
 	return f.syncFailure
 }
 
+// Uncache lets the kernel drop a synced range from memory.
+func (f *File) Uncache(offset, length int64) {
+	_ = unix.Fadvise(f.fd, offset, length, unix.FADV_DONTNEED) // It is only advice.
+}
+
 // StartWriteback asks the kernel to begin writing a range, so that a later Sync has less to wait for.
 func (f *File) StartWriteback(offset, length int64) {
 	_ = unix.SyncFileRange(f.fd, offset, length, unix.SYNC_FILE_RANGE_WRITE) // Sync reports any failure.
