@@ -160,6 +160,19 @@ func Load(path string) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
+	return readPolicy(doc)
+}
+
+// Parse is Load for a file that has been read already.
+func Parse(name string, data []byte) (*Policy, error) {
+	doc, err := parse(name, data, parseTOML)
+	if err != nil {
+		return nil, err
+	}
+	return readPolicy(doc)
+}
+
+func readPolicy(doc *document) (*Policy, error) {
 	p := Default()
 	top := doc.top("route", "sandbox", "quota", "socket", "retention")
 
