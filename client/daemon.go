@@ -31,8 +31,9 @@ type MountStatus struct {
 
 // Processes identifies the daemon that accepted a stop or a restart.
 type Processes struct {
-	SupervisorPID int `json:"supervisor_pid"`
-	WorkerPID     int `json:"worker_pid"`
+	Home          string `json:"home"`
+	SupervisorPID int    `json:"supervisor_pid"`
+	WorkerPID     int    `json:"worker_pid"`
 }
 
 // Status reports the daemon's mounts and space.

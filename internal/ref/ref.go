@@ -4,6 +4,7 @@ package ref
 
 import (
 	"regexp"
+	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -173,4 +174,15 @@ func ParsePairs(what string, items []string) (map[string]string, error) {
 		pairs[key] = value
 	}
 	return pairs, CheckPairs(what, pairs)
+}
+
+// ParseOwner reads UID:GID.
+func ParseOwner(text string) (uid, gid uint32, err error) {
+	user, group, _ := strings.Cut(text, ":")
+	u, badUser := strconv.ParseUint(user, 10, 32)
+	g, badGroup := strconv.ParseUint(group, 10, 32)
+	if badUser != nil || badGroup != nil {
+		return 0, 0, fault.Usage.Errorf("invalid owner %.40q; give two numbers, such as 1000:1000", text)
+	}
+	return uint32(u), uint32(g), nil
 }

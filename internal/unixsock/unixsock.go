@@ -1,5 +1,5 @@
-// Package unixsock dials and binds unix sockets at paths of any length. The
-// kernel takes 107 bytes, which a home in a temporary directory soon exceeds.
+// Package unixsock dials unix sockets at paths of any length. The kernel takes
+// 107 bytes, which a home in a temporary directory soon exceeds.
 package unixsock
 
 import (
@@ -18,39 +18,19 @@ const maxPath = 107
 
 // Dial connects to the socket at path, waiting while its backlog is full.
 func Dial(ctx context.Context, path string) (net.Conn, error) {
-	return withShortPath(path, func(short string) (net.Conn, error) {
-		for {
-			conn, err := new(net.Dialer).DialContext(ctx, "unix", short)
-			if !errors.Is(err, syscall.EAGAIN) {
-				return conn, err
-			}
-			time.Sleep(5 * time.Millisecond)
-		}
-	})
-}
-
-// Listen binds a socket at path. Closing the listener leaves the path in
-// place, since another process may hold the same socket.
-func Listen(path string) (*net.UnixListener, error) {
-	return withShortPath(path, func(short string) (*net.UnixListener, error) {
-		listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: short})
+	if len(path) > maxPath {
+		dir, err := unix.Open(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return nil, err
 		}
-		listener.SetUnlinkOnClose(false)
-		return listener, nil
-	})
-}
-
-func withShortPath[T any](path string, use func(string) (T, error)) (T, error) {
-	if len(path) <= maxPath {
-		return use(path)
+		defer unix.Close(dir) //nolint:errcheck // Nothing was written.
+		path = fmt.Sprintf("/proc/self/fd/%d/%s", dir, filepath.Base(path))
 	}
-	dir, err := unix.Open(filepath.Dir(path), unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		var none T
-		return none, fmt.Errorf("open the directory of %q: %w", path, err)
+	for {
+		conn, err := new(net.Dialer).DialContext(ctx, "unix", path)
+		if !errors.Is(err, syscall.EAGAIN) {
+			return conn, err
+		}
+		time.Sleep(5 * time.Millisecond)
 	}
-	defer unix.Close(dir)
-	return use(fmt.Sprintf("/proc/self/fd/%d/%s", dir, filepath.Base(path)))
 }

@@ -1,0 +1,168 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/daemon"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
+)
+
+// A command is a verb of the command line, or a group of them.
+type command struct {
+	name        string
+	operands    string // Such as "REF [NAME]". Their number is checked against it.
+	runsCommand bool   // What follows "--" is a command, not more operands.
+	summary     string
+	example     string
+	flags       []cli.Flag
+	action      func(*invocation) error
+	subcommands []command
+}
+
+func globalFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "home", EnvVars: []string{"LOAM_HOME"}, Usage: "the `DIR` that holds everything", DefaultText: "/var/lib/loam for root, else $XDG_DATA_HOME/loam"},
+		&cli.StringFlag{Name: "socket", EnvVars: []string{"LOAM_SOCKET"}, Usage: "the daemon's socket at `PATH`", DefaultText: "control.sock in the home"},
+		&cli.StringFlag{Name: "tenant", EnvVars: []string{"LOAM_TENANT"}, Usage: "act for the tenant `NAME`", DefaultText: client.DefaultTenant},
+		toggle("json", "print one JSON value, and errors as JSON"),
+	}
+}
+
+func toggle(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
+}
+
+func option(name, usage string) cli.Flag { return &cli.StringFlag{Name: name, Usage: usage} }
+
+func repeatable(name, usage string) cli.Flag {
+	return &cli.StringSliceFlag{Name: name, Usage: usage, KeepSpace: true}
+}
+
+func (c command) allFlags() []cli.Flag { return slices.Concat(c.flags, globalFlags()) }
+
+func (c command) build(line commandLine, stdout io.Writer) *cli.Command {
+	built := &cli.Command{
+		Name: c.name, Usage: c.summary, ArgsUsage: c.synopsis(), Flags: c.allFlags(), HideHelpCommand: true,
+		OnUsageError: func(_ *cli.Context, err error, _ bool) error { return line.misuse("%v", err) },
+		Action: func(ctx *cli.Context) error {
+			return c.action(&invocation{Context: ctx, ctx: ctx.Context, operands: line.operands, tail: line.tail, stdout: stdout})
+		},
+	}
+	if c.example != "" {
+		built.Description = "Example: " + c.example
+	}
+	for _, sub := range c.subcommands {
+		built.Subcommands = append(built.Subcommands, sub.build(line, stdout))
+	}
+	return built
+}
+
+func (c command) synopsis() string {
+	if c.runsCommand {
+		return c.operands + " -- COMMAND..."
+	}
+	return c.operands
+}
+
+// An invocation is a command with its flags and operands.
+type invocation struct {
+	*cli.Context
+	ctx      context.Context
+	operands []string
+	tail     []string
+	stdout   io.Writer
+}
+
+// operand returns "" for an optional operand that was left out.
+func (in *invocation) operand(i int) string {
+	if i < len(in.operands) {
+		return in.operands[i]
+	}
+	return ""
+}
+
+// path returns a flag's value as an absolute path, or "".
+func (in *invocation) path(flag string) (string, error) {
+	if in.String(flag) == "" {
+		return "", nil
+	}
+	return filepath.Abs(in.String(flag))
+}
+
+// location returns where the daemon is, or would be.
+func (in *invocation) location() (options daemon.Options, err error) {
+	if options.Socket, err = in.path("socket"); err != nil {
+		return options, err
+	}
+	if options.Home, err = in.path("home"); err == nil && options.Home == "" {
+		options.Home, err = daemon.DefaultHome()
+	}
+	options.Socket = cmp.Or(options.Socket, daemon.DefaultSocket(options.Home))
+	return options, err
+}
+
+// withDaemon gives an action a client of the daemon.
+func withDaemon(action func(*invocation, *client.Client) error) func(*invocation) error {
+	return func(in *invocation) error {
+		socket, tenant := in.String("socket"), in.String("tenant")
+		if socket == "" {
+			location, err := in.location()
+			if err != nil {
+				return err
+			}
+			socket = location.Socket
+		}
+		if tenant != "" {
+			if err := ref.CheckName("tenant", tenant); err != nil {
+				return err
+			}
+		}
+		return action(in, client.New(socket, tenant))
+	}
+}
+
+// ensureDaemon starts a daemon if none runs. A socket named without a home
+// belongs to a daemon that this process knows too little to start.
+func (in *invocation) ensureDaemon() error {
+	if in.String("socket") != "" && in.String("home") == "" {
+		return nil
+	}
+	location, err := in.location()
+	if err != nil {
+		return err
+	}
+	return daemon.Ensure(in.ctx, location)
+}
+
+// positive returns a flag that must be at least 1 if it is given, or else 0.
+func (in *invocation) positive(flag string) (int, error) {
+	if in.IsSet(flag) && in.Int(flag) < 1 {
+		return 0, fault.Usage.Errorf("--%s cannot be %d; give a number from 1", flag, in.Int(flag))
+	}
+	return in.Int(flag), nil
+}
+
+func (in *invocation) memories() (client.MemoriesMode, error) {
+	mode := client.MemoriesMode(strings.ToLower(in.String("memories")))
+	if !slices.Contains([]client.MemoriesMode{"", client.MemoriesShared, client.MemoriesReadOnly, client.MemoriesFork}, mode) {
+		return "", fault.Usage.Errorf("--memories cannot be %.40q; use shared, ro or fork", mode)
+	}
+	return mode, nil
+}
+
+// user is checked here because JSON would replace bytes that are not text, and name another user.
+func (in *invocation) user() (string, error) {
+	if !in.IsSet("user") {
+		return "", nil
+	}
+	return in.String("user"), ref.CheckUser(in.String("user"))
+}

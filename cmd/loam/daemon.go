@@ -1,0 +1,96 @@
+package main
+
+import (
+	"cmp"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/urfave/cli/v2"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/daemon"
+	"github.com/loamfs/loam/internal/ref"
+)
+
+func daemonCommands() []command {
+	return []command{
+		{
+			name: "daemon", summary: "serve a home", example: "loam daemon --detach --policy policy.toml", action: serve,
+			flags: []cli.Flag{
+				toggle("detach", "run in the background, and return once ready"),
+				option("policy", "read routes, quotas and limits from `FILE`"),
+				option("volume-plugin", "serve Docker's volume plugin protocol on `SOCKET`"),
+				option("group", "let the members of `GROUP` use the host socket"),
+			},
+			subcommands: []command{
+				{name: "stop", summary: "unmount every sandbox and end the daemon", example: "loam daemon stop", action: withDaemon(stop)},
+				{name: "restart", summary: "swap the worker, and reread the policy, under live mounts", example: "loam daemon restart", action: withDaemon(restart)},
+			},
+		},
+		{name: "status", summary: "show the daemon's mounts and space", example: "loam status --json", action: withDaemon(status)},
+		{name: "version", summary: "show the version of this binary", example: "loam version", action: version},
+	}
+}
+
+func serve(in *invocation) error {
+	options, err := in.location()
+	policy, policyErr := in.path("policy")
+	plugin, pluginErr := in.path("volume-plugin")
+	if err := cmp.Or(err, policyErr, pluginErr); err != nil {
+		return err
+	}
+	options.Policy, options.VolumePlugin, options.Group = policy, plugin, in.String("group")
+	if !in.Bool("detach") {
+		return daemon.Run(options)
+	}
+	if err := daemon.Detach(options); err != nil {
+		return err
+	}
+	status, err := client.New(options.Socket, "").Status(in.ctx)
+	if err != nil {
+		return err
+	}
+	return in.print(status, func(p *page) { p.linef("serving %s (pid %d)", plain(status.Home), status.SupervisorPID) })
+}
+
+func stop(in *invocation, c *client.Client) error {
+	stopped, err := daemon.Stop(in.ctx, c)
+	if err != nil {
+		return err
+	}
+	return in.print(stopped, func(p *page) { p.linef("stopped the daemon of %s", plain(stopped.Home)) })
+}
+
+func restart(in *invocation, c *client.Client) error {
+	status, err := c.Restart(in.ctx)
+	if err != nil {
+		return err
+	}
+	return in.print(status, func(p *page) { p.linef("restarted the worker (pid %d, version %s)", status.WorkerPID, status.Version) })
+}
+
+func status(in *invocation, c *client.Client) error {
+	status, err := c.Status(in.ctx)
+	if err != nil {
+		return err
+	}
+	return in.print(status, func(p *page) {
+		p.row("home", status.Home)
+		p.row("version", status.Version)
+		p.linef("processes\tsupervisor %d, worker %d", status.SupervisorPID, status.WorkerPID)
+		p.row("stored", size(status.StoredBytes))
+		p.linef("mounts\t%d", len(status.Mounts))
+		if len(status.Mounts) > 0 {
+			p.linef("\nSANDBOX\tUSER\tRUNS\tSINCE\tDIRECTORY")
+		}
+		for _, m := range status.Mounts {
+			mounted := ref.Ref{Kind: ref.Sandbox, Name: m.Sandbox, Snapshot: m.Snapshot}
+			p.row(mounted.String(), m.User, strconv.Itoa(m.Runs), humanize.Time(m.Since), orDash(strings.Join(m.Dirs, ", ")))
+		}
+	})
+}
+
+func version(in *invocation) error {
+	return in.print(map[string]string{"version": daemon.Version()}, func(p *page) { p.linef("loam %s", daemon.Version()) })
+}

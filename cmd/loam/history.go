@@ -1,0 +1,106 @@
+package main
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/ref"
+)
+
+func historyCommands() []command {
+	return []command{
+		{
+			name: "snapshot", operands: "REF [NAME]", summary: "take a snapshot", example: "loam snapshot demo before-refactor", action: withDaemon(takeSnapshot),
+			flags: []cli.Flag{repeatable("label", "label it with `KEY=VALUE`"), toggle("if-changed", "give the latest snapshot if nothing changed since")},
+		},
+		{
+			name: "fork", operands: "REF NEW", summary: "make a copy-on-write copy of a sandbox or a drive", example: "loam fork demo@before-refactor try --count 8", action: withDaemon(fork),
+			flags: []cli.Flag{
+				option("user", "give the fork to `USER`"),
+				&cli.IntFlag{Name: "count", Usage: "make `N` forks, named NEW-1 and so on", DefaultText: "one, named NEW"},
+				option("memories", "`MODE` of the fork's /memories: shared, ro or fork"),
+			},
+		},
+		{name: "restore", operands: "REF", summary: "rewind to a snapshot in place, mounted or not", example: "loam restore demo@before-refactor", action: withDaemon(restore)},
+		{
+			name: "log", operands: "REF", summary: "list snapshots, newest first", example: "loam log demo", action: withDaemon(showLog),
+			flags: []cli.Flag{repeatable("label", "only those labelled `KEY=VALUE`")},
+		},
+	}
+}
+
+func takeSnapshot(in *invocation, c *client.Client) error {
+	labels, err := ref.ParsePairs("label", in.StringSlice("label"))
+	if err != nil {
+		return err
+	}
+	taken, err := c.Snapshot(in.ctx, client.SnapshotRequest{Ref: in.operand(0), Name: in.operand(1), Labels: labels, IfChanged: in.Bool("if-changed")})
+	if err != nil {
+		return err
+	}
+	return in.print(taken, func(p *page) {
+		if taken.Name == "" {
+			p.linef("snapshot %s", plain(taken.Ref))
+		} else {
+			p.linef("snapshot %s (%s)", plain(strings.TrimSuffix(taken.Ref, taken.ID)+taken.Name), taken.ID)
+		}
+		p.paths("left out", taken.Excluded)
+	})
+}
+
+func fork(in *invocation, c *client.Client) error {
+	user, userErr := in.user()
+	count, countErr := in.positive("count")
+	memories, memoriesErr := in.memories()
+	if err := cmp.Or(userErr, countErr, memoriesErr); err != nil {
+		return err
+	}
+	forked, err := c.Fork(in.ctx, client.ForkRequest{Ref: in.operand(0), Name: in.operand(1), User: user, Count: count, Memories: memories})
+	if err != nil {
+		return err
+	}
+	return in.print(forked, func(p *page) {
+		for _, name := range forked.Names {
+			p.linef("forked %s from %s", name, forked.From)
+		}
+		p.paths("left out", forked.Excluded)
+	})
+}
+
+func restore(in *invocation, c *client.Client) error {
+	restored, err := c.Restore(in.ctx, in.operand(0))
+	if err != nil {
+		return err
+	}
+	return in.print(restored, func(p *page) {
+		p.linef("restored %s; to undo: loam restore %s", plain(in.operand(0)), shellWord(restored.Undo))
+		p.paths("a process still holds the old", restored.StillOpen)
+	})
+}
+
+func showLog(in *invocation, c *client.Client) error {
+	labels, err := ref.ParsePairs("label", in.StringSlice("label"))
+	if err != nil {
+		return err
+	}
+	log, err := c.Log(in.ctx, in.operand(0), labels)
+	if err != nil {
+		return err
+	}
+	return in.print(log, func(p *page) {
+		p.row("ID", "NAME", "TIME", "REASON", "LABELS")
+		for _, snap := range log {
+			var pairs []string
+			for _, key := range slices.Sorted(maps.Keys(snap.Labels)) {
+				pairs = append(pairs, key+"="+snap.Labels[key])
+			}
+			p.row(snap.ID, orDash(snap.Name), snap.Time.Local().Format(time.DateTime), snap.Reason, orDash(strings.Join(pairs, " ")))
+		}
+	})
+}

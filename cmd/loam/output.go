@@ -1,0 +1,92 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+)
+
+// A page is output for people. Tabs in it line up as columns.
+type page struct{ strings.Builder }
+
+func (p *page) linef(format string, args ...any) { fmt.Fprintf(p, format+"\n", args...) }
+
+// row writes cells that may hold any text.
+func (p *page) row(cells ...string) {
+	for i, cell := range cells {
+		cells[i] = plain(cell)
+	}
+	p.linef("%s", strings.Join(cells, "\t"))
+}
+
+func (p *page) paths(heading string, paths []string) {
+	for _, path := range paths {
+		p.linef("%s %s", heading, plain(path))
+	}
+}
+
+// print writes a result: as JSON under --json, else as describe puts it.
+func (in *invocation) print(result any, describe func(*page)) error {
+	if in.Bool("json") {
+		encoder := json.NewEncoder(in.stdout)
+		encoder.SetEscapeHTML(false)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(result)
+	}
+	var p page
+	describe(&p)
+	columns := tabwriter.NewWriter(in.stdout, 0, 0, 2, ' ', 0)
+	if _, err := columns.Write([]byte(p.String())); err != nil {
+		return err
+	}
+	return columns.Flush()
+}
+
+func isControl(r rune) bool { return !unicode.IsGraphic(r) }
+
+// plain quotes text that a terminal would act on instead of showing.
+func plain(text string) string {
+	if strings.ContainsFunc(text, isControl) || !utf8.ValidString(text) {
+		return strconv.QuoteToGraphic(text)
+	}
+	return text
+}
+
+// oneLine makes a message one line that a terminal only shows.
+func oneLine(message string) string {
+	var line strings.Builder
+	for _, r := range strings.ReplaceAll(strings.TrimSpace(message), "\n", "; ") {
+		if isControl(r) {
+			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		} else {
+			line.WriteRune(r)
+		}
+	}
+	return line.String()
+}
+
+// shellWord quotes a word so that it can be pasted into a shell.
+func shellWord(word string) string {
+	special := func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_=,./:@+", r)
+	}
+	if !strings.ContainsFunc(word, special) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(plain(word), "'", `'\''`) + "'"
+}
+
+func size(bytes int64) string { return humanize.IBytes(uint64(max(bytes, 0))) }
+
+func orDash(text string) string {
+	if text == "" {
+		return "-"
+	}
+	return text
+}

@@ -1,0 +1,73 @@
+package api
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"syscall"
+
+	"github.com/danielgtaylor/huma/v2"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/fault"
+)
+
+var statuses = map[fault.Kind]int{
+	fault.Other:       http.StatusInternalServerError,
+	fault.Usage:       http.StatusBadRequest,
+	fault.NotFound:    http.StatusNotFound,
+	fault.Conflict:    http.StatusConflict,
+	fault.Refused:     http.StatusForbidden,
+	fault.Damaged:     http.StatusInternalServerError,
+	fault.Unreachable: http.StatusServiceUnavailable,
+}
+
+// errorReply is client.ErrorReply with its status.
+type errorReply struct {
+	Reply  client.Error `json:"error"`
+	status int
+}
+
+func (e *errorReply) Error() string  { return e.Reply.Message }
+func (e *errorReply) GetStatus() int { return e.status }
+
+func replyTo(err error) *errorReply {
+	kind := fault.KindOf(err)
+	if kind == fault.Other && errors.Is(err, syscall.EDQUOT) {
+		kind = fault.Refused
+	}
+	return &errorReply{client.Error{Code: client.Code(kind), Message: strings.ReplaceAll(err.Error(), "\n", "; ")}, statuses[kind]}
+}
+
+func overLimit(status int, format string, args ...any) *errorReply {
+	return &errorReply{client.Error{Code: client.Refused, Message: fmt.Sprintf(format, args...)}, status}
+}
+
+func writeError(w http.ResponseWriter, reply *errorReply) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(reply.status)
+	_ = json.NewEncoder(w).Encode(reply) // The caller may have gone.
+}
+
+// The requests that huma itself turns away get the same form of reply as all others.
+func init() {
+	huma.NewError = func(status int, message string, causes ...error) huma.StatusError {
+		for _, cause := range causes {
+			if _, tooLarge := errors.AsType[*http.MaxBytesError](cause); tooLarge {
+				status = http.StatusRequestEntityTooLarge
+			}
+		}
+		if status == http.StatusRequestEntityTooLarge {
+			return overLimit(status, "the request is larger than this socket takes; send less")
+		}
+		if len(causes) > 0 {
+			// Only the place and the rule: the value could be a secret.
+			if detail, ok := errors.AsType[*huma.ErrorDetail](causes[0]); ok {
+				message = fmt.Sprintf("%.200s at %.100q", detail.Message, detail.Location)
+			}
+		}
+		return replyTo(fault.Usage.Errorf("invalid request: %s; see docs/openapi.json", message))
+	}
+}

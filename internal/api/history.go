@@ -1,0 +1,68 @@
+package api
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/policy"
+)
+
+type logParams struct {
+	Ref    string   `query:"ref" required:"true"`
+	Labels []string `query:"label,explode" doc:"KEY=VALUE that a snapshot must have."`
+}
+
+func (s *Server) historyRoutes() {
+	handleBody(s, route{"snapshot", http.MethodPost, "/snapshots", policy.VerbSnapshot, "Take a snapshot"},
+		func(_ context.Context, c *caller, req client.SnapshotRequest) (client.Taken, error) {
+			r, err := c.ref(req.Ref)
+			if err != nil {
+				return client.Taken{}, err
+			}
+			return s.Sandboxes.Snapshot(c.tenant, r, req, c.limits)
+		})
+	handle(s, route{"log", http.MethodGet, "/snapshots", policy.VerbLog, "List snapshots, newest first"},
+		func(_ context.Context, c *caller, in *logParams) ([]client.Snapshot, error) {
+			r, err := c.ref(in.Ref)
+			if err != nil {
+				return nil, err
+			}
+			labels, err := ref.ParsePairs("label", in.Labels)
+			if err != nil {
+				return nil, err
+			}
+			return s.Sandboxes.Log(c.tenant, r, labels)
+		})
+	handleBody(s, route{"fork", http.MethodPost, "/fork", policy.VerbFork, "Fork a sandbox or a drive"},
+		func(_ context.Context, c *caller, req client.ForkRequest) (client.Forked, error) {
+			r, err := c.ref(req.Ref)
+			if err != nil {
+				return client.Forked{}, err
+			}
+			if err := c.mayFork(req); err != nil {
+				return client.Forked{}, err
+			}
+			return s.Sandboxes.Fork(c.tenant, r, req, c.limits)
+		})
+	handleBody(s, route{"restore", http.MethodPost, "/restore", policy.VerbRestore, "Rewind to a snapshot in place"},
+		func(_ context.Context, c *caller, req client.RestoreRequest) (client.Restored, error) {
+			r, err := c.ref(req.Ref)
+			if err != nil {
+				return client.Restored{}, err
+			}
+			return s.Sandboxes.Restore(c.tenant, r, c.limits)
+		})
+}
+
+// mayFork keeps a sandbox's forks as confined as itself, and under names of its
+// own, since a taken name would show that another sandbox exists.
+func (c *caller) mayFork(req client.ForkRequest) error {
+	if c.self != nil && (req.User != "" || req.Memories != "" || !strings.HasPrefix(req.Name, c.self.Name+".")) {
+		return fault.Refused.Errorf("a fork made from inside keeps the user and the memories mode, and its name starts with %q", c.self.Name+".")
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+// Package daemon wires Loam's parts into its two processes: the supervisor, which
+// holds the home, and the worker, which does everything else.
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"time"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/supervisor"
+	"github.com/loamfs/loam/policy"
+)
+
+// Names of the supervisor's sockets.
+const (
+	controlSocket = "control"
+	pluginSocket  = "volume-plugin"
+)
+
+const (
+	logName      = "daemon.log"
+	startTimeout = time.Minute
+)
+
+// Options are the daemon's flags. Paths are absolute, and an empty one is taken from config.toml.
+type Options struct {
+	Home         string
+	Socket       string
+	Policy       string
+	VolumePlugin string
+	Group        string
+}
+
+// DefaultHome is the home of a user who names none.
+func DefaultHome() (string, error) {
+	if os.Geteuid() == 0 {
+		return "/var/lib/loam", nil
+	}
+	if data := os.Getenv("XDG_DATA_HOME"); filepath.IsAbs(data) {
+		return filepath.Join(data, "loam"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fault.Usage.Errorf("neither HOME nor XDG_DATA_HOME is set; name Loam's home with --home")
+	}
+	return filepath.Join(home, ".local", "share", "loam"), nil
+}
+
+// DefaultSocket is the host socket of a home.
+func DefaultSocket(home string) string { return filepath.Join(home, "control.sock") }
+
+// Version is the version of this binary.
+func Version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
+
+func newLog() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }
+
+// Run serves a home in the foreground until it is stopped.
+func Run(options Options) (err error) {
+	defer func() { supervisor.Report(err) }()
+	config, err := policy.LoadConfig(options.Home)
+	if err != nil {
+		return err
+	}
+	options.Policy = cmp.Or(options.Policy, config.Policy)
+	options.VolumePlugin = cmp.Or(options.VolumePlugin, config.VolumePlugin)
+	options.Group = cmp.Or(options.Group, config.Group)
+	if _, err := options.loadPolicy(); err != nil {
+		return err
+	}
+	// The directory that the daemon was started in may be a mount that must stay free to go.
+	if err := os.Chdir("/"); err != nil {
+		return err
+	}
+	sockets := []supervisor.Socket{{Name: controlSocket, Path: options.Socket, Group: options.Group}}
+	if options.VolumePlugin != "" {
+		sockets = append(sockets, supervisor.Socket{Name: pluginSocket, Path: options.VolumePlugin})
+	}
+	encoded, err := json.Marshal(options)
+	if err != nil {
+		return err
+	}
+	return supervisor.Run(supervisor.Config{Home: options.Home, Sockets: sockets, WorkerArgs: []string{string(encoded)}, Log: newLog()})
+}
+
+func (o Options) loadPolicy() (*policy.Policy, error) {
+	if o.Policy == "" {
+		return policy.Default(), nil
+	}
+	return policy.Load(o.Policy)
+}
+
+// Detach starts a daemon in the background and returns once it is ready.
+func Detach(options Options) error {
+	args := []string{"daemon", "--home=" + options.Home, "--socket=" + options.Socket}
+	for _, flag := range [][2]string{{"policy", options.Policy}, {"volume-plugin", options.VolumePlugin}, {"group", options.Group}} {
+		if flag[1] != "" {
+			args = append(args, "--"+flag[0]+"="+flag[1])
+		}
+	}
+	return supervisor.Detach(args, filepath.Join(options.Home, logName))
+}
+
+// Ensure starts a daemon unless one answers.
+func Ensure(ctx context.Context, options Options) error {
+	for deadline := time.Now().Add(startTimeout); ; time.Sleep(20 * time.Millisecond) {
+		if _, err := client.New(options.Socket, "").Status(ctx); !errors.Is(err, client.Unreachable) {
+			return ctx.Err()
+		}
+		// A conflict is another daemon on its way up or down.
+		if err := Detach(options); !errors.Is(err, fault.Conflict) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+// Stop ends a daemon cleanly and returns once its home is free.
+func Stop(ctx context.Context, daemon *client.Client) (client.Processes, error) {
+	stopping, err := daemon.Stop(ctx)
+	if err != nil {
+		return stopping, err
+	}
+	return stopping, supervisor.WaitFree(ctx, stopping.Home)
+}

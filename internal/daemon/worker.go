@@ -1,0 +1,172 @@
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"time"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/fs"
+	"github.com/loamfs/loam/internal/api"
+	"github.com/loamfs/loam/internal/artifact"
+	"github.com/loamfs/loam/internal/connection"
+	"github.com/loamfs/loam/internal/mount"
+	"github.com/loamfs/loam/internal/runner"
+	"github.com/loamfs/loam/internal/sandbox"
+	"github.com/loamfs/loam/internal/supervisor"
+	"github.com/loamfs/loam/internal/volumeplugin"
+	"github.com/loamfs/loam/snapshot"
+)
+
+const (
+	memoryLimit = 400 << 20
+	// drainTimeout is how long requests under way may put off a restart or a stop.
+	drainTimeout = 10 * time.Second
+)
+
+// RunChild runs this process as one of Loam's own children, if its argv[0] names
+// one. It must be called before anything else in main.
+func RunChild() (status int, isChild bool) {
+	var err error
+	switch os.Args[0] {
+	case mount.HelperName:
+		return mount.RunHelper(), true
+	case runner.InitName:
+		return runner.RunInit(), true
+	case fs.HelperName:
+		err = fs.RunHelper()
+	case supervisor.WorkerName:
+		return runWorker(), true
+	default:
+		return 0, false
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1, true
+	}
+	return 0, true
+}
+
+type worker struct {
+	options    Options
+	log        *slog.Logger
+	supervisor *supervisor.Worker
+	library    *snapshot.Library
+	pool       *fs.Pool
+	sandboxes  *sandbox.Manager
+	server     *api.Server
+}
+
+func runWorker() int {
+	debug.SetMemoryLimit(memoryLimit)
+	// A reader that polls /dev/fuse holds a P, and must never wait for one behind the sealer.
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2)
+	w := &worker{log: newLog()}
+	var err error
+	if w.supervisor, err = supervisor.Join(); err != nil {
+		w.log.Error("join the supervisor", "error", err)
+		return 1
+	}
+	if err := w.start(); err != nil {
+		w.supervisor.Fail(err)
+		return 1
+	}
+	if err := w.finish(<-w.supervisor.Orders()); err != nil {
+		w.log.Error("end the worker", "error", err)
+		return 1
+	}
+	return 0
+}
+
+func (w *worker) start() error {
+	if err := json.Unmarshal([]byte(os.Args[1]), &w.options); err != nil {
+		return err
+	}
+	rules, err := w.options.loadPolicy()
+	if err != nil {
+		return err
+	}
+	home := w.options.Home
+	if w.library, err = snapshot.Open(home, snapshot.Options{Log: w.log, UserQuota: rules.UserQuota, TenantQuota: rules.TenantQuota}); err != nil {
+		return err
+	}
+	if w.pool, err = fs.NewPool(w.log); err != nil {
+		return err
+	}
+	held, mounts := w.supervisor.Held(), mount.NewTable(home)
+	w.sandboxes = sandbox.New(sandbox.Config{
+		Log: w.log, Policy: rules, Library: w.library, Mounts: mounts, Keeper: w.supervisor, Hidden: w.options.private(),
+		Connections: connection.NewTable(home, w.log, w.pool, mounts, w.supervisor, held),
+	})
+	w.server = api.New(api.Config{Log: w.log, Socket: rules.Socket, Process: w, Sandboxes: w.sandboxes, Artifacts: artifact.NewStore(w.library, w.sandboxes)})
+	if err := w.sandboxes.Start(context.Background(), held, w.server.ServeSandbox); err != nil {
+		return err
+	}
+	if err := w.listen(); err != nil {
+		return err
+	}
+	return w.supervisor.Ready()
+}
+
+// private lists what a command in a sandbox should not see of the daemon.
+func (o Options) private() []string {
+	paths := []string{o.Home, o.Socket}
+	if o.VolumePlugin != "" {
+		paths = append(paths, o.VolumePlugin)
+	}
+	return paths
+}
+
+func (w *worker) listen() error {
+	control, err := w.supervisor.Listener(controlSocket)
+	if err != nil {
+		return err
+	}
+	w.server.ServeHost(control)
+	if w.options.VolumePlugin == "" {
+		return nil
+	}
+	plugin, err := w.supervisor.Listener(pluginSocket)
+	if err == nil {
+		w.server.Serve(plugin, volumeplugin.Handler(pluginSandboxes{w.sandboxes}))
+	}
+	return err
+}
+
+// finish carries out the supervisor's order.
+func (w *worker) finish(order supervisor.Order) (err error) {
+	if order == supervisor.Stop {
+		err = w.sandboxes.UnmountAll()
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
+	defer cancel()
+	w.server.Drain(ctx)
+	w.sandboxes.Close()
+	// Sealing while the mounts are still served keeps it out of the pause.
+	return errors.Join(err, w.library.SealAll(), w.pool.Close(), w.library.Close())
+}
+
+// Status reports everything but the mounts.
+func (w *worker) Status() client.Status {
+	return client.Status{Version: Version(), Home: w.options.Home, SupervisorPID: os.Getppid(), WorkerPID: os.Getpid(),
+		Goroutines: runtime.NumGoroutine(), StoredBytes: w.library.StoredBytes()}
+}
+
+// Stop unmounts before it answers, so that the caller hears of a snapshot that failed.
+func (w *worker) Stop() error {
+	return errors.Join(w.sandboxes.UnmountAll(), w.supervisor.Request(supervisor.Stop))
+}
+
+// Restart is refused while the policy file has a fault, which would stop the next worker from starting.
+func (w *worker) Restart() error {
+	if _, err := w.options.loadPolicy(); err != nil {
+		return err
+	}
+	return w.supervisor.Request(supervisor.Restart)
+}

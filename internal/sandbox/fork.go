@@ -1,0 +1,163 @@
+package sandbox
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/snapshot"
+	"github.com/loamfs/loam/store"
+)
+
+const (
+	maxForks     = 1000
+	forkAttempts = 100 // Forks with a count may race for the same free names.
+)
+
+// Fork makes copy-on-write copies of a sandbox or a drive: all of them, or none.
+func (m *Manager) Fork(tenant string, r ref.Ref, req client.ForkRequest, limits Limits) (client.Forked, error) {
+	if r.Kind == ref.Drive {
+		req.Name = strings.TrimPrefix(req.Name, string(ref.Drive)+"/")
+	}
+	if err := checkFork(r, req); err != nil {
+		return client.Forked{}, err
+	}
+	// The names are tried first, so that a refusal leaves no snapshot behind.
+	forks, err := m.forkNames(tenant, r.Kind, req)
+	if err != nil {
+		return client.Forked{}, err
+	}
+	source, err := m.openSettled(tenant, r, limits.Snapshots)
+	if err != nil {
+		return client.Forked{}, err
+	}
+	defer source.close()
+	for attempt := 1; ; attempt++ {
+		err = m.createForks(source, forks, req)
+		if !errors.Is(err, fault.Conflict) || req.Count == 0 || attempt == forkAttempts {
+			break
+		}
+		if forks, err = m.forkNames(tenant, r.Kind, req); err != nil {
+			break
+		}
+	}
+	if err != nil {
+		return client.Forked{}, err
+	}
+	result := client.Forked{From: source.ref.String(), Excluded: orEmpty(source.snapshot.Excluded)}
+	for _, fork := range forks {
+		result.Names = append(result.Names, fork.String())
+	}
+	return result, nil
+}
+
+func checkFork(r ref.Ref, req client.ForkRequest) error {
+	switch {
+	case r.Kind == ref.Memories:
+		return fault.Usage.Errorf("memories are forked with a sandbox; use --memories fork, or copy them with \"loam drive create --from\"")
+	case r.Kind == ref.Drive && req.Memories != "":
+		return fault.Usage.Errorf("a drive has no memories; leave out --memories")
+	case req.Count < 0 || req.Count > maxForks:
+		return fault.Usage.Errorf("cannot make %d forks at once; give a count from 1 to %d", req.Count, maxForks)
+	}
+	return cmp.Or(ref.CheckName(string(r.Kind), req.Name), checkOptionalUser(req.User), checkMemories(req.Memories))
+}
+
+func (m *Manager) forkNames(tenant string, kind ref.Kind, req client.ForkRequest) ([]ref.Ref, error) {
+	if req.Count == 0 {
+		fork := ref.Ref{Kind: kind, Name: req.Name}
+		return []ref.Ref{fork}, m.checkFree(tenant, fork)
+	}
+	var forks []ref.Ref
+	for n := 1; len(forks) < req.Count; n++ {
+		fork := ref.Ref{Kind: kind, Name: fmt.Sprintf("%s-%d", req.Name, n)}
+		if err := m.checkFree(tenant, fork); err == nil {
+			forks = append(forks, fork)
+		} else if !errors.Is(err, fault.Conflict) {
+			return nil, err
+		}
+	}
+	return forks, nil
+}
+
+func (m *Manager) createForks(source *state, forks []ref.Ref, req client.ForkRequest) error {
+	spec, s, err := m.forkTemplate(source, req)
+	if err != nil {
+		return err
+	}
+	var specs []snapshot.Spec
+	for _, fork := range forks {
+		own := s
+		for _, r := range s.Routes {
+			if !isWritableDrive(r) {
+				continue
+			}
+			drive, err := m.forkDrive(source, r, fork.Name, spec.User)
+			if err != nil {
+				return err
+			}
+			r.Source = drive.Name.Name
+			own.Routes, own.Added = own.Routes.With(r), own.Added.With(r)
+			specs = append(specs, drive)
+		}
+		spec.Name, spec.Settings = nameOf(source.tenant, fork), own.encode()
+		specs = append(specs, spec)
+	}
+	return m.library.Create(specs...)
+}
+
+// forkTemplate returns what all the forks of one request have in common.
+func (m *Manager) forkTemplate(source *state, req client.ForkRequest) (snapshot.Spec, settings, error) {
+	spec := snapshot.Spec{User: cmp.Or(req.User, source.info.User), Origin: source.link(), Volumes: map[string]store.State{}}
+	sameUser := spec.User == source.info.User
+	if sameUser {
+		spec.Lineage = source.info.Lineage
+	}
+	s := source.settings
+	s.Ephemeral, s.SettingUp, s.Memories = false, false, cmp.Or(req.Memories, s.Memories)
+	for _, r := range s.Routes {
+		// Forked memories go on in a fork that keeps them forked, and never reach another user.
+		keptMemories := isMemories(r) && sameUser && s.Memories == client.MemoriesFork && source.settings.Memories == client.MemoriesFork
+		if isOwn(r) || keptMemories {
+			spec.Volumes[r.Path] = source.snapshot.Volumes[r.Path]
+		}
+		if r.Backend == policy.Drive && r.ReadOnly && !sameUser {
+			if _, err := m.checkDrive(source.tenant, spec.User, r); err != nil {
+				return spec, s, err
+			}
+		}
+	}
+	missing, err := m.missingVolumes(source.tenant, spec.User, s, spec.Volumes)
+	maps.Copy(spec.Volumes, missing)
+	return spec, s, err
+}
+
+// forkDrive describes the copy of a writable drive that the fork named fork gets.
+func (m *Manager) forkDrive(source *state, r policy.Route, fork, user string) (snapshot.Spec, error) {
+	link, ok := source.snapshot.Linked[r.Path]
+	if !ok {
+		return snapshot.Spec{}, fault.NotFound.Errorf("the drive at %q was missing when %q was taken; make it again and fork the live state", r.Path, source.ref)
+	}
+	p, err := source.place(r)
+	if err != nil {
+		return snapshot.Spec{}, err
+	}
+	drive := p.history.Info()
+	copied := ref.Ref{Kind: ref.Drive, Name: drive.Name.Name + "." + fork}
+	if drive.User == "" && user == source.info.User {
+		user = ""
+	}
+	return snapshot.Spec{Name: nameOf(source.tenant, copied), User: user, Lineage: drive.Lineage, Origin: &link,
+		Settings: drive.Settings, Volumes: map[string]store.State{rootPath: *p.frozen}}, m.checkFree(source.tenant, copied)
+}
+
+// link points at the snapshot that st is.
+func (st *state) link() *snapshot.Link {
+	return &snapshot.Link{History: st.info.ID, Snapshot: st.snapshot.ID}
+}

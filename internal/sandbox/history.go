@@ -1,0 +1,193 @@
+package sandbox
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/snapshot"
+)
+
+// Why a snapshot was taken.
+const (
+	reasonRequest = "request"
+	reasonFork    = "fork"
+	reasonUnmount = "unmount"
+	reasonIdle    = "idle"
+)
+
+// Limits bind the requests that come from inside a sandbox. The zero value is the host's.
+type Limits struct {
+	Snapshots int  // The most that the sandbox may have; zero for any number.
+	OwnOnly   bool // No shared route may be rewound.
+}
+
+// companions are the shared volumes that a snapshot of st cuts at the same instant, by route path.
+func (st *state) companions() (map[string]*snapshot.History, error) {
+	with := map[string]*snapshot.History{}
+	for _, r := range st.settings.routes() {
+		if !isWritableDrive(r) && (r.Backend != policy.Volume || isOwn(r)) {
+			continue
+		}
+		switch p, err := st.place(r); {
+		case err == nil:
+			with[r.Path] = p.history
+		case errors.Is(err, fault.NotFound), errors.Is(err, fault.Refused):
+			// A drive that has gone must not keep the sandbox's own files from being saved.
+		default:
+			return nil, err
+		}
+	}
+	return with, nil
+}
+
+// take is the one way in which a live state becomes a snapshot.
+func (st *state) take(req snapshot.Request) (snap snapshot.Snapshot, err error) {
+	if req.With, err = st.companions(); err != nil {
+		return snap, err
+	}
+	return st.history.Snapshot(req)
+}
+
+// openSettled opens r as a snapshot, taking one first if r names a live state that changed.
+func (m *Manager) openSettled(tenant string, r ref.Ref, limit int) (*state, error) {
+	st, err := m.open(tenant, r)
+	if err != nil || st.snapshot != nil {
+		return st, err
+	}
+	snap, err := st.take(snapshot.Request{Reason: reasonFork, IfChanged: true, Limit: limit})
+	if err == nil {
+		err = st.pin(snap)
+	}
+	if err != nil {
+		st.close()
+		return nil, err
+	}
+	return st, nil
+}
+
+// Snapshot takes a snapshot of the live state that r names.
+func (m *Manager) Snapshot(tenant string, r ref.Ref, req client.SnapshotRequest, limits Limits) (client.Taken, error) {
+	if req.Name != "" {
+		if err := ref.CheckSnapshotName(req.Name); err != nil {
+			return client.Taken{}, err
+		}
+	}
+	if err := ref.CheckPairs("label", req.Labels); err != nil {
+		return client.Taken{}, err
+	}
+	st, err := m.open(tenant, r)
+	if err != nil {
+		return client.Taken{}, err
+	}
+	defer st.close()
+	if st.snapshot != nil {
+		return client.Taken{}, fault.Usage.Errorf("%q is a snapshot already; leave out the @ to snapshot the live state", r)
+	}
+	snap, err := st.take(snapshot.Request{Name: req.Name, Reason: reasonRequest, Labels: req.Labels, IfChanged: req.IfChanged, Limit: limits.Snapshots})
+	if err != nil {
+		return client.Taken{}, err
+	}
+	described, err := describeSnapshot(st.ref, snap)
+	return client.Taken{Snapshot: described, Excluded: orEmpty(snap.Excluded)}, err
+}
+
+func describeSnapshot(of ref.Ref, snap snapshot.Snapshot) (client.Snapshot, error) {
+	s, err := decodeSettings(snap.Settings)
+	return client.Snapshot{ID: string(snap.ID), Name: snap.Name, Ref: of.At(string(snap.ID)).String(),
+		Time: snap.Time, Reason: snap.Reason, Labels: snap.Labels, External: s.external()}, err
+}
+
+// Log returns the snapshots that have all the labels, newest first. If r names one, it is the first.
+func (m *Manager) Log(tenant string, r ref.Ref, labels map[string]string) ([]client.Snapshot, error) {
+	st, err := m.open(tenant, r)
+	if err != nil {
+		return nil, err
+	}
+	defer st.close()
+	snaps, err := st.history.Log()
+	if err != nil {
+		return nil, err
+	}
+	if st.snapshot != nil {
+		snaps = snaps[max(0, slices.IndexFunc(snaps, func(s snapshot.Snapshot) bool { return s.ID == st.snapshot.ID })):]
+	}
+	log := []client.Snapshot{}
+	for _, snap := range snaps {
+		if hasLabels(snap, labels) {
+			described, err := describeSnapshot(st.ref, snap)
+			if err != nil {
+				return nil, err
+			}
+			log = append(log, described)
+		}
+	}
+	return log, nil
+}
+
+func hasLabels(snap snapshot.Snapshot, labels map[string]string) bool {
+	for key, want := range labels {
+		if got, ok := snap.Labels[key]; !ok || got != want {
+			return false
+		}
+	}
+	return true
+}
+
+// Restore rewinds the history that r names to r's snapshot, mounted or not.
+func (m *Manager) Restore(tenant string, r ref.Ref, limits Limits) (client.Restored, error) {
+	target, err := m.open(tenant, r)
+	if err != nil {
+		return client.Restored{}, err
+	}
+	defer target.close()
+	if target.snapshot == nil {
+		return client.Restored{}, fault.Usage.Errorf("%q names no snapshot; add @NAME, @ID or @latest", r)
+	}
+	live, err := m.open(tenant, target.ref.At(""))
+	if err != nil {
+		return client.Restored{}, err
+	}
+	defer live.close()
+	// The undo snapshot notes every shared volume; only those that the target still links are rewound.
+	with, err := live.companions()
+	if err != nil {
+		return client.Restored{}, err
+	}
+	snap := *target.snapshot
+	if snap.Linked, err = m.workspaceDrive(live, snap, limits); err != nil {
+		return client.Restored{}, err
+	}
+	restored, err := live.history.RestoreWithin(limits.Snapshots, snap, with)
+	if err != nil {
+		return client.Restored{}, err
+	}
+	return client.Restored{Undo: live.ref.At(string(restored.Undo.ID)).String(), StillOpen: orEmpty(restored.StillOpen)}, nil
+}
+
+// workspaceDrive returns the one drive that a restore rewinds with the sandbox: its /workspace.
+func (m *Manager) workspaceDrive(live *state, target snapshot.Snapshot, limits Limits) (map[string]snapshot.Link, error) {
+	r, ok := routeAt(live.settings.routes(), policy.Workspace)
+	if !ok || !isWritableDrive(r) {
+		return nil, nil
+	}
+	if limits.OwnOnly {
+		return nil, fault.Refused.Errorf("%s is a drive, which a sandbox may not rewind; restore it from the host", r.Path)
+	}
+	p, err := live.place(r)
+	if err != nil {
+		return nil, err
+	}
+	drive := p.history.Info()
+	if target.Linked[r.Path].History != drive.ID {
+		return nil, fault.Conflict.Errorf("that snapshot had another drive at %s; fork it instead", r.Path)
+	}
+	own := m.mountOf(live.info.Name, "")
+	if slices.ContainsFunc(m.connections.Writers(drive.ID, rootPath), func(id string) bool { return own == nil || id != own.ID }) {
+		return nil, fault.Conflict.Errorf("another sandbox is writing to drive %q; unmount that one first", drive.Name.Name)
+	}
+	return map[string]snapshot.Link{r.Path: target.Linked[r.Path]}, nil
+}

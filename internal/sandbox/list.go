@@ -1,0 +1,97 @@
+package sandbox
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/snapshot"
+)
+
+// List returns the tenant's sandboxes and then its drives, or with a user only theirs.
+func (m *Manager) List(tenant, user string) ([]client.Entry, error) {
+	if err := checkOptionalUser(user); err != nil {
+		return nil, err
+	}
+	infos, err := m.library.List(tenant)
+	if err != nil {
+		return nil, err
+	}
+	inUse := m.historiesInUse()
+	entries := []client.Entry{}
+	for _, info := range infos {
+		sharedRoute := info.Name.Kind == snapshot.Memories || strings.HasPrefix(info.Name.Name, "/")
+		if sharedRoute || user != "" && info.User != user {
+			continue
+		}
+		entry, err := describeHistory(info, inUse[info.ID])
+		if err != nil {
+			return nil, err
+		}
+		entries = append(entries, entry)
+	}
+	slices.SortFunc(entries, func(a, b client.Entry) int {
+		return cmp.Or(strings.Compare(b.Kind, a.Kind), strings.Compare(a.Name, b.Name))
+	})
+	return entries, nil
+}
+
+// historiesInUse is the set of histories of which a volume or a snapshot is mounted.
+func (m *Manager) historiesInUse() map[snapshot.ID]bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	inUse := map[snapshot.ID]bool{}
+	for _, mt := range m.mounted {
+		inUse[mt.state.info.ID] = true
+		for _, used := range mt.Volumes {
+			inUse[used.Spec.History] = true
+		}
+	}
+	return inUse
+}
+
+func refOf(name snapshot.Name) ref.Ref {
+	if name.Kind == snapshot.Drive {
+		return ref.Ref{Kind: ref.Drive, Name: name.Name}
+	}
+	return ref.Ref{Kind: ref.Sandbox, Name: name.Name}
+}
+
+func (m *Manager) describeName(name snapshot.Name) (client.Entry, error) {
+	info, err := m.library.Stat(name)
+	if err != nil {
+		return client.Entry{}, explainMissing(err, refOf(name))
+	}
+	return describeHistory(info, m.historiesInUse()[info.ID])
+}
+
+func describeHistory(info snapshot.Info, mounted bool) (client.Entry, error) {
+	s, err := decodeSettings(info.Settings)
+	r := refOf(info.Name)
+	entry := client.Entry{Ref: r.String(), Kind: string(r.Kind), Name: r.Name, User: info.User,
+		Mounted: mounted, Size: s.Size, Created: info.Created, Changed: info.Changed}
+	for _, volume := range info.Volumes {
+		entry.Bytes += volume.Bytes
+	}
+	return entry, err
+}
+
+// Mounts describes the tenant's mounts.
+func (m *Manager) Mounts(tenant string) []client.MountStatus {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	mounts := []client.MountStatus{}
+	for _, mt := range m.mounted {
+		if mt.Name.Tenant == tenant {
+			mounts = append(mounts, client.MountStatus{Sandbox: mt.Name.Name, Snapshot: string(mt.Snapshot), User: mt.state.info.User,
+				Dirs: orEmpty(slices.Sorted(maps.Keys(mt.Dirs))), Runs: len(m.runsOf(mt)), Since: mt.Since})
+		}
+	}
+	slices.SortFunc(mounts, func(a, b client.MountStatus) int {
+		return cmp.Or(strings.Compare(a.Sandbox, b.Sandbox), strings.Compare(a.Snapshot, b.Snapshot))
+	})
+	return mounts
+}

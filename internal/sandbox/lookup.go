@@ -1,0 +1,123 @@
+package sandbox
+
+import (
+	"errors"
+
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/snapshot"
+)
+
+var historyKinds = map[ref.Kind]snapshot.Kind{ref.Sandbox: snapshot.Sandbox, ref.Drive: snapshot.Drive, ref.Memories: snapshot.Memories}
+
+func nameOf(tenant string, r ref.Ref) snapshot.Name {
+	return snapshot.Name{Tenant: tenant, Kind: historyKinds[r.Kind], Name: r.Name}
+}
+
+func sandboxName(tenant, name string) snapshot.Name {
+	return snapshot.Name{Tenant: tenant, Kind: snapshot.Sandbox, Name: name}
+}
+
+// explainMissing names the next step when err says that r does not exist.
+func explainMissing(err error, r ref.Ref) error {
+	switch {
+	case !errors.Is(err, fault.NotFound):
+		return err
+	case r.Kind == ref.Memories:
+		return fault.NotFound.Errorf("user %q has no memories; they begin with the user's first sandbox", r.Name)
+	}
+	return fault.NotFound.Errorf("no %s %q; \"loam list\" shows what there is", r.Kind, r.Name)
+}
+
+// configure makes the volumes of a history that was just acquired enforce its
+// settings, which it returns. On failure it releases the history.
+func configure(h *snapshot.History) (settings, error) {
+	s, err := applyRules(h)
+	if err != nil {
+		h.Release()
+	}
+	return s, err
+}
+
+func applyRules(h *snapshot.History) (settings, error) {
+	info := h.Info()
+	s, err := decodeSettings(info.Settings)
+	if err != nil {
+		return s, err
+	}
+	for _, r := range s.routes() {
+		if volume := h.Volume(r.Path); volume != nil && isOwn(r) {
+			if err := volume.Configure(s.rules(r, info.Name.Kind == snapshot.Sandbox)); err != nil {
+				return s, err
+			}
+		}
+	}
+	return s, nil
+}
+
+// A state is what a ref names, held open.
+type state struct {
+	manager  *Manager
+	tenant   string
+	ref      ref.Ref // With the snapshot's id, if it names one.
+	history  *snapshot.History
+	info     snapshot.Info
+	settings settings           // The snapshot's, if it names one.
+	snapshot *snapshot.Snapshot // Nil for the live state.
+	places   map[string]place   // Those found so far, by route path.
+	acquired []*snapshot.History
+}
+
+// open finds what r names. The caller closes it.
+func (m *Manager) open(tenant string, r ref.Ref) (*state, error) {
+	if r.Kind == ref.Memories && r.Snapshot != "" {
+		if _, err := m.library.Stat(nameOf(tenant, r.WholeUser())); err == nil {
+			r = r.WholeUser()
+		}
+	}
+	h, err := m.library.Acquire(nameOf(tenant, r))
+	if err != nil {
+		return nil, explainMissing(err, r)
+	}
+	s, err := configure(h)
+	if err != nil {
+		return nil, err
+	}
+	st := &state{manager: m, tenant: tenant, ref: r.At(""), history: h, info: h.Info(), settings: s,
+		places: map[string]place{}, acquired: []*snapshot.History{h}}
+	if r.Snapshot == "" {
+		return st, nil
+	}
+	snap, err := resolve(h, r)
+	if err == nil {
+		err = st.pin(snap)
+	}
+	if err != nil {
+		st.close()
+		return nil, err
+	}
+	return st, nil
+}
+
+func resolve(h *snapshot.History, r ref.Ref) (snapshot.Snapshot, error) {
+	snap, err := h.Resolve(r.Snapshot)
+	if errors.Is(err, fault.NotFound) {
+		err = fault.NotFound.Errorf("no snapshot %q of %q; \"loam log\" shows the snapshots", r.Snapshot, r.At(""))
+	}
+	return snap, err
+}
+
+// pin makes st the state of one of its history's snapshots.
+func (st *state) pin(snap snapshot.Snapshot) (err error) {
+	st.snapshot, st.ref = &snap, st.ref.At(string(snap.ID))
+	clear(st.places)
+	st.settings, err = decodeSettings(snap.Settings)
+	return err
+}
+
+func (st *state) close() {
+	for _, h := range st.acquired {
+		h.Release()
+	}
+	st.acquired = nil
+}

@@ -1,0 +1,152 @@
+// Package sandbox is a sandbox's life: create, resolve, mount, snapshot, fork,
+// restore, unmount and remove, with the drives and memories that its routes reach.
+//
+// Callers have authorised each request; this package checks what it says.
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"log/slog"
+	"net"
+	"sync"
+
+	"github.com/loamfs/loam/internal/connection"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/mount"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/snapshot"
+)
+
+// Config is what a Manager works with.
+type Config struct {
+	Log         *slog.Logger
+	Policy      *policy.Policy
+	Library     *snapshot.Library
+	Mounts      *mount.Table
+	Connections *connection.Table
+	Keeper      connection.Keeper
+	Hidden      []string // Paths of the host that commands should not see.
+}
+
+// Self is the scope of a sandbox's own socket.
+type Self struct {
+	Tenant string
+	Ref    ref.Ref // With a snapshot's id if that is what is mounted.
+}
+
+// SocketServer serves a sandbox's own socket until stop is called.
+type SocketServer func(Self, net.Listener) (stop func())
+
+// Manager runs every sandbox of a home. It is safe for concurrent use.
+type Manager struct {
+	log         *slog.Logger
+	policy      *policy.Policy
+	library     *snapshot.Library
+	mounts      *mount.Table
+	connections *connection.Table
+	keeper      connection.Keeper
+	hidden      []string
+	serve       SocketServer
+
+	closing  context.Context // Ends when the manager takes no more mounts.
+	refuse   context.CancelFunc
+	changes  sync.WaitGroup // Holders of name locks, and the idle watcher.
+	stopping sync.Mutex     // Stands in for the name locks once the manager is closed.
+
+	// mu guards the fields below. Take a name lock before it, never after.
+	mu      sync.Mutex
+	locks   map[snapshot.Name]*nameLock
+	mounted map[string]*mounted // By mount id.
+	runs    map[string]*run     // By run id.
+}
+
+// New returns a manager, which serves nothing until Start.
+func New(config Config) *Manager {
+	m := &Manager{
+		log: config.Log, policy: config.Policy, library: config.Library, mounts: config.Mounts,
+		connections: config.Connections, keeper: config.Keeper, hidden: config.Hidden,
+		locks: map[snapshot.Name]*nameLock{}, mounted: map[string]*mounted{}, runs: map[string]*run{},
+	}
+	m.closing, m.refuse = context.WithCancel(context.Background())
+	return m
+}
+
+// Close interrupts or waits for the changes under way, and allows no more. The
+// mounts stay as they are, for the next worker.
+func (m *Manager) Close() {
+	m.mu.Lock()
+	m.refuse()
+	m.mu.Unlock()
+	m.changes.Wait()
+}
+
+// A nameLock orders the mounts, unmounts and removal of one sandbox. Snapshots
+// and reads do not take it: they may come from a setup that runs under it.
+type nameLock struct {
+	sync.Mutex
+	users int
+}
+
+func (m *Manager) lock(name snapshot.Name) (unlock func(), err error) {
+	m.mu.Lock()
+	if m.closing.Err() != nil {
+		m.mu.Unlock()
+		return nil, fault.Unreachable.Errorf("the daemon is stopping or restarting; try again in a moment")
+	}
+	l := m.locks[name]
+	if l == nil {
+		l = &nameLock{}
+		m.locks[name] = l
+	}
+	l.users++
+	m.changes.Add(1)
+	m.mu.Unlock()
+
+	l.Lock()
+	return func() {
+		l.Unlock()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if l.users--; l.users == 0 {
+			delete(m.locks, name)
+		}
+		m.changes.Done()
+	}, nil
+}
+
+// mountsWhere returns the mounts that match, which is called with mu held.
+func (m *Manager) mountsWhere(match func(*mounted) bool) (found []*mounted) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, mt := range m.mounted {
+		if match(mt) {
+			found = append(found, mt)
+		}
+	}
+	return found
+}
+
+// mountOf returns the mount of a sandbox's snapshot, or with "" of its live state; or nil.
+func (m *Manager) mountOf(name snapshot.Name, at snapshot.ID) *mounted {
+	for _, mt := range m.mountsWhere(func(mt *mounted) bool { return mt.Name == name && mt.Snapshot == at }) {
+		return mt
+	}
+	return nil
+}
+
+func newID() string {
+	var id [12]byte
+	_, _ = rand.Read(id[:]) // It never fails.
+	return hex.EncodeToString(id[:])
+}
+
+// orEmpty keeps a list from becoming null in JSON.
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}

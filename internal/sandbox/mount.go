@@ -1,0 +1,229 @@
+package sandbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"os"
+	"time"
+
+	"github.com/fxamacker/cbor/v2"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/connection"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/mount"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/internal/supervisor"
+	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/snapshot"
+	"github.com/loamfs/loam/store"
+)
+
+const mountPrefix = "mount/"
+
+// description is all that the next worker needs to take a mount over.
+type description struct {
+	ID       string
+	Name     snapshot.Name
+	Snapshot snapshot.ID // Empty for the live state.
+	Selector string      // The snapshot as the user named it.
+	Owner    client.Owner
+	Since    time.Time
+	Routes   []mount.Route
+	Volumes  map[string]usedVolume // By route path.
+	Exposed  mount.Exposed
+
+	// These keep it mounted, as runs do. Change them under both the name lock and Manager.mu.
+	Dirs     map[string]mount.Exposed
+	Attached bool
+	Holders  []string // Of the volume plugin.
+}
+
+type usedVolume struct {
+	Spec   connection.Spec
+	Access connection.Access
+}
+
+// mounted is a mounted sandbox or snapshot.
+type mounted struct {
+	description
+	state       *state // Keeps the histories of its volumes open. The name lock guards it.
+	socket      *os.File
+	stopServing func()
+}
+
+func (mt *mounted) ref() ref.Ref {
+	return ref.Ref{Kind: ref.Sandbox, Name: mt.Name.Name, Snapshot: string(mt.Snapshot)}
+}
+
+func (mt *mounted) plan(dir string, secrets map[string][]byte) mount.Plan {
+	return mount.Plan{ID: mt.ID, Dir: dir, UID: mt.Owner.UID, GID: mt.Owner.GID, Routes: mt.Routes, Secrets: secrets}
+}
+
+// mount mounts the state that r names, whole or not at all.
+func (m *Manager) mount(ctx context.Context, req request, r ref.Ref, dir string) (_ *mounted, err error) {
+	ctx = context.WithoutCancel(ctx)
+	st, err := m.open(req.tenant, r)
+	if err != nil {
+		return nil, err
+	}
+	mt := &mounted{state: st, description: description{
+		ID: newID(), Name: st.info.Name, Snapshot: snapshot.ID(st.ref.Snapshot), Selector: req.ref.Snapshot, Since: time.Now(),
+		Owner: *cmp.Or(req.Owner, st.settings.Owner, daemonOwner()), Volumes: map[string]usedVolume{}, Dirs: map[string]mount.Exposed{},
+	}}
+	defer func() {
+		if err != nil {
+			m.warn(mt, "undo a failed mount", m.tearDown(mt))
+			st.close()
+		}
+	}()
+	for _, r := range st.settings.routes() {
+		route, err := m.prepareRoute(ctx, mt, r)
+		if err != nil {
+			return nil, err
+		}
+		mt.Routes = append(mt.Routes, route)
+	}
+	if mt.Exposed, err = m.mounts.Expose(ctx, mt.plan(dir, req.Secrets)); err != nil {
+		return nil, err
+	}
+	if mt.socket, err = supervisor.Listen(mt.Exposed.Socket, 0o660); err != nil {
+		return nil, err
+	}
+	if os.Geteuid() == 0 {
+		if err := os.Chown(mt.Exposed.Socket, int(mt.Owner.UID), int(mt.Owner.GID)); err != nil {
+			return nil, err
+		}
+	}
+	if err := m.deposit(mt); err != nil {
+		return nil, err
+	}
+	return mt, m.publish(mt)
+}
+
+var routeKinds = map[policy.Backend]mount.Kind{
+	policy.Volume: mount.Volume, policy.Drive: mount.Volume, policy.Host: mount.Host, policy.Scratch: mount.Scratch, policy.Secret: mount.Secret,
+}
+
+func (m *Manager) prepareRoute(ctx context.Context, mt *mounted, r policy.Route) (route mount.Route, err error) {
+	route = mount.Route{Path: r.Path, Kind: routeKinds[r.Backend], ReadOnly: r.ReadOnly}
+	switch r.Backend {
+	case policy.Scratch:
+		route.Bytes, route.Inodes = r.Quota, r.Inodes
+	case policy.Secret:
+		route.ReadOnly = true
+	case policy.Host:
+		route.Source, route.ReadOnly = r.Source, r.ReadOnly || mt.Snapshot != ""
+	case policy.Volume, policy.Drive:
+		r.ReadOnly = r.ReadOnly || mt.Snapshot != ""
+		route.ReadOnly = r.ReadOnly
+		route.Source, err = m.connect(ctx, mt, r)
+	}
+	return route, err
+}
+
+// connect finds or makes the FUSE connection of a stored route and returns its directory.
+func (m *Manager) connect(ctx context.Context, mt *mounted, r policy.Route) (string, error) {
+	p, err := mt.state.place(r)
+	if err != nil {
+		return "", err
+	}
+	access := connection.Write
+	if r.ReadOnly {
+		access = connection.Read
+	} else if r.Backend == policy.Drive {
+		access = connection.WriteAlone
+	}
+	open := func(freeze bool) (string, error) {
+		if freeze {
+			frozen, err := p.freeze()
+			if err != nil {
+				return "", err
+			}
+			p.frozen = &frozen
+		}
+		spec := connection.Spec{History: p.history.Info().ID, Volume: p.volume, Frozen: p.frozen, Owner: mt.Owner,
+			ReadOnly: p.frozen != nil || r.ReadOnly && isOwn(r), Setuid: r.Path == rootPath}
+		if p.frozen != nil {
+			spec.MountPoints = mountPoints(mt.state.settings.Routes, r.Path)
+		}
+		mt.Volumes[r.Path] = usedVolume{spec, access}
+		return m.openConnection(ctx, mt, r.Path, p)
+	}
+	// A reader shares the writers' connection behind a read-only bind. Without
+	// root there are no binds, and under another owner it cannot share: then it
+	// gets the state of this moment.
+	sharedReader := r.ReadOnly && !isOwn(r)
+	dir, err := open(sharedReader && os.Geteuid() != 0)
+	if sharedReader && errors.Is(err, connection.ErrOtherReader) {
+		dir, err = open(true)
+	}
+	switch {
+	case errors.Is(err, connection.ErrOtherWriter):
+		return "", fault.Conflict.Errorf("drive %q has a writer already; unmount that sandbox, or attach the drive with :ro", r.Source)
+	case errors.Is(err, connection.ErrOtherOwner), errors.Is(err, connection.ErrOtherReader):
+		return "", fault.Conflict.Errorf("another sandbox has the volume of %q mounted under another owner; give the same --owner, or unmount that one", r.Path)
+	case err == nil && !r.ReadOnly && !isOwn(r):
+		err = limitShared(p.history, r, mt.state.settings.Routes)
+	}
+	return dir, err
+}
+
+func (m *Manager) openConnection(ctx context.Context, mt *mounted, path string, p place) (string, error) {
+	used, volume := mt.Volumes[path], p.open(m.library)
+	if p.frozen != nil {
+		if err := volume.Configure(store.Rules{MountPoints: used.Spec.MountPoints}); err != nil {
+			return "", err
+		}
+	}
+	return m.connections.Open(ctx, mt.ID, used.Access, used.Spec, volume)
+}
+
+// deposit leaves a mount's description and socket with the supervisor.
+func (m *Manager) deposit(mt *mounted) error {
+	data, err := cbor.Marshal(mt.description)
+	if err != nil {
+		return err
+	}
+	return m.keeper.Deposit(mountPrefix+mt.ID, supervisor.Item{Files: []*os.File{mt.socket}, Data: data})
+}
+
+// publish serves a mount's own socket and lets other requests find the mount.
+func (m *Manager) publish(mt *mounted) error {
+	listener, err := net.FileListener(mt.socket)
+	if err != nil {
+		return err
+	}
+	mt.stopServing = m.serve(Self{Tenant: mt.Name.Tenant, Ref: mt.ref()}, listener)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.mounted[mt.ID] = mt
+	return nil
+}
+
+// describe reports a mount as it is shown at one of its directories.
+func (mt *mounted) describe(source client.Source, exposed mount.Exposed) client.Mount {
+	s := mt.state.settings
+	result := client.Mount{Sandbox: mt.Name.Name, Snapshot: string(mt.Snapshot), User: mt.state.info.User, Source: source,
+		Dir: exposed.Dir, Owner: mt.Owner, Flags: mount.Flags(exposed.Binds), Env: s.Env, Image: s.Image}
+	if result.Env == nil {
+		result.Env = map[string]string{}
+	}
+	for _, bind := range exposed.Binds {
+		if r, ok := routeAt(s.Routes, bind.Path); ok {
+			result.Routes = append(result.Routes, client.Route{Path: bind.Path, Source: bind.Source, Backend: string(r.Backend), ReadOnly: bind.ReadOnly})
+		} else {
+			result.Control = bind.Source
+		}
+	}
+	return result
+}
+
+// warn logs a failure that no caller is waiting to hear of.
+func (m *Manager) warn(mt *mounted, doing string, err error) {
+	if err != nil {
+		m.log.Warn(doing, "mount", mt.ID, "error", err)
+	}
+}

@@ -1,0 +1,84 @@
+package sandbox
+
+import (
+	"errors"
+
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/snapshot"
+)
+
+// reservations is the table, on the tenant's ledger, of the names that have artifacts.
+const reservations = "reserved"
+
+// Reservation keeps a sandbox's name from being reused while its artifacts exist.
+type Reservation struct {
+	Sandbox string `cbor:"sandbox"`
+	User    string `cbor:"user"`
+}
+
+// checkFree says why a sandbox or a drive cannot be made under a name.
+func (m *Manager) checkFree(tenant string, r ref.Ref) error {
+	if err := ref.CheckName(string(r.Kind), r.Name); err != nil {
+		return err
+	}
+	if _, err := m.library.Stat(nameOf(tenant, r)); err == nil {
+		return fault.Conflict.Errorf("%s %q already exists; choose another name, or remove it with \"loam rm %s\"", r.Kind, r.Name, r)
+	} else if !errors.Is(err, fault.NotFound) {
+		return err
+	}
+	if r.Kind != ref.Sandbox {
+		return nil
+	}
+	_, reserved, err := m.reservation(tenant, r.Name)
+	if reserved {
+		return fault.Conflict.Errorf("the name %q is reserved by a removed sandbox's artifacts; choose another, or free it with \"loam rm %s --artifacts\"", r.Name, r.Name)
+	}
+	return err
+}
+
+func (m *Manager) reservation(tenant, name string) (r Reservation, found bool, err error) {
+	ledger, err := m.library.Ledger(tenant, "")
+	if err == nil {
+		found, err = ledger.Get(reservations, "", name, &r)
+	}
+	return r, found, err
+}
+
+func (m *Manager) updateReservations(tenant string, update func(*snapshot.LedgerTx)) error {
+	ledger, err := m.library.Ledger(tenant, "")
+	if err != nil {
+		return err
+	}
+	return ledger.Update(func(tx *snapshot.LedgerTx) error { update(tx); return nil })
+}
+
+// Reserve keeps a sandbox's name for it even once it is removed.
+func (m *Manager) Reserve(tenant string, r Reservation) error {
+	if _, found, err := m.reservation(tenant, r.Sandbox); found || err != nil {
+		return err
+	}
+	return m.updateReservations(tenant, func(tx *snapshot.LedgerTx) { tx.Put(reservations, "", r.Sandbox, r) })
+}
+
+// Reservations lists the tenant's reserved names.
+func (m *Manager) Reservations(tenant string) (all []Reservation, err error) {
+	ledger, err := m.library.Ledger(tenant, "")
+	if err != nil {
+		return nil, err
+	}
+	err = ledger.Scan(reservations, "", func(decode func(any) error) error {
+		all = append(all, Reservation{})
+		return decode(&all[len(all)-1])
+	})
+	return all, err
+}
+
+// UserOf returns the user of a sandbox, or of the removed one that reserves its name.
+func (m *Manager) UserOf(tenant, name string) (string, error) {
+	if r, found, err := m.reservation(tenant, name); found || err != nil {
+		return r.User, err
+	}
+	info, err := m.library.Stat(sandboxName(tenant, name))
+	return info.User, explainMissing(err, ref.Ref{Kind: ref.Sandbox, Name: name})
+}

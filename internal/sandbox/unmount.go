@@ -1,0 +1,139 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/snapshot"
+)
+
+const (
+	parallelUnmounts = 8
+	discardPatience  = 2 * time.Second
+)
+
+// Unmount takes a sandbox away from everything that holds it. A bare name means
+// the live state, or if that is not mounted, every mounted snapshot.
+func (m *Manager) Unmount(tenant string, r ref.Ref) (result client.Unmounted, err error) {
+	name := nameOf(tenant, r)
+	unlock, err := m.lock(name)
+	if err != nil {
+		return result, err
+	}
+	defer unlock()
+	all := m.mountsWhere(func(mt *mounted) bool { return mt.Name == name })
+	targets := slices.DeleteFunc(slices.Clone(all), func(mt *mounted) bool { return !m.isMountOf(mt, r) })
+	if len(targets) == 0 && r.Snapshot == "" {
+		targets = all
+	}
+	if len(targets) == 0 {
+		if _, err := m.library.Stat(name); err != nil {
+			return result, explainMissing(err, r)
+		}
+		return result, fault.NotFound.Errorf("%q is not mounted; \"loam status\" shows what is", r)
+	}
+	for _, mt := range targets {
+		if result, err = m.unmount(mt); err != nil {
+			break
+		}
+	}
+	return result, err
+}
+
+// isMountOf reports whether mt, a mount of r's sandbox, shows what r names or
+// named when it was mounted. The caller has the name lock.
+func (m *Manager) isMountOf(mt *mounted, r ref.Ref) bool {
+	if r.Snapshot == "" || r.Snapshot == mt.Selector {
+		return r.Snapshot == mt.Selector
+	}
+	snap, err := mt.state.history.Resolve(r.Snapshot)
+	return err == nil && snap.ID == mt.Snapshot
+}
+
+// UnmountAll closes the manager and unmounts every sandbox.
+func (m *Manager) UnmountAll() error {
+	m.Close()
+	m.stopping.Lock()
+	defer m.stopping.Unlock()
+	var group errgroup.Group
+	group.SetLimit(parallelUnmounts)
+	for _, mt := range m.mountsWhere(func(*mounted) bool { return true }) {
+		group.Go(func() error {
+			_, err := m.unmount(mt)
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+// unmount ends a mount and then snapshots it, so that no write can follow the
+// snapshot. The caller has the name lock.
+func (m *Manager) unmount(mt *mounted) (client.Unmounted, error) {
+	result := client.Unmounted{StillShared: m.lingering(mt)}
+	err := m.tearDown(mt)
+	st := mt.state
+	if mt.Snapshot == "" && !st.settings.disposable() {
+		snap, failed := st.take(snapshot.Request{Reason: reasonUnmount, IfChanged: true})
+		result.Snapshot, err = string(snap.ID), errors.Join(failed, err)
+	}
+	st.close()
+	if mt.Snapshot == "" && st.settings.disposable() {
+		m.discard(mt.Name)
+	}
+	return result, err
+}
+
+// lingering lists the shared routes that a container of this sandbox can go on using.
+func (m *Manager) lingering(mt *mounted) []string {
+	paths := []string{}
+	alone, shared := m.connections.Split(mt.ID)
+	if len(shared) == 0 {
+		return paths
+	}
+	for _, holder := range m.mounts.Lingering(alone, shared) {
+		paths = append(paths, holder.Path)
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+// tearDown undoes as much of a mount as was made, going on past failures.
+func (m *Manager) tearDown(mt *mounted) error {
+	m.mu.Lock()
+	delete(m.mounted, mt.ID)
+	runs := m.runsOf(mt)
+	m.mu.Unlock()
+	// First, so that if this worker dies the next one finishes the job instead of reviving the mount.
+	errs := []error{m.keeper.Withdraw(mountPrefix + mt.ID)}
+	for _, r := range runs {
+		errs = append(errs, m.dropRun(r))
+	}
+	if mt.stopServing != nil {
+		mt.stopServing()
+	}
+	if mt.socket != nil {
+		errs = append(errs, mt.socket.Close())
+	}
+	ctx := context.Background()
+	return errors.Join(append(errs, m.mounts.Withdraw(ctx, mt.ID), m.connections.Release(ctx, mt.ID))...)
+}
+
+// discard removes a sandbox that is not to be kept. Requests from its socket
+// may still be ending; what outlasts the wait goes at the next start.
+func (m *Manager) discard(name snapshot.Name) {
+	err := m.library.Remove(name)
+	for deadline := time.Now().Add(discardPatience); errors.Is(err, fault.Conflict) && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+		err = m.library.Remove(name)
+	}
+	if err != nil {
+		m.log.Warn("remove a disposable sandbox", "code", fault.KindOf(err))
+	}
+}
