@@ -6,13 +6,13 @@ import (
 	"sync"
 
 	chunkers "github.com/PlakarKorp/go-cdc-chunkers"
-	_ "github.com/PlakarKorp/go-cdc-chunkers/chunkers/fastcdc" // Registers the algorithm.
+	_ "github.com/PlakarKorp/go-cdc-chunkers/chunkers/jc" // Registers the algorithm.
 )
 
 // Chunks are small enough that a random read or a one-line edit moves little,
 // and large enough that the index stays a thousandth of the data.
 const (
-	MinChunk    = 48 << 10
+	MinChunk    = 32 << 10
 	normalChunk = 64 << 10
 	MaxChunk    = 256 << 10
 )
@@ -26,7 +26,7 @@ func Split(stream io.Reader, visit func(chunk []byte) error) error {
 	if !ok {
 		sizes := &chunkers.ChunkerOpts{MinSize: MinChunk, NormalSize: normalChunk, MaxSize: MaxChunk}
 		var err error
-		if chunker, err = chunkers.NewChunkerBuffer("fastcdc-v1.0.0", nil, sizes, make([]byte, 4*MaxChunk)); err != nil {
+		if chunker, err = chunkers.NewChunkerBuffer("jc-v1.1.0", nil, sizes, make([]byte, 4*MaxChunk)); err != nil {
 			return err
 		}
 	}

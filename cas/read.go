@@ -7,6 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"sync"
 
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
@@ -17,7 +18,11 @@ const (
 	maxOpenPacks = 128
 	// maxStretch is the most that one read of neighbouring entries takes in.
 	maxStretch = 2 << 20
+	// directBytes at once are part of a long read, whose result the kernel caches through the mount.
+	directBytes = 512 << 10
 )
+
+var stretches = sync.Pool{New: func() any { return new([]byte) }}
 
 // Part asks for the bytes of a chunk from an offset on, as many as fill Out.
 type Part struct {
@@ -110,14 +115,21 @@ func (s *Store) readStretch(parts []Part, length int) error {
 	if err != nil {
 		return err
 	}
-	stretch, chunk := buffers.Get().(*[]byte), buffers.Get().(*[]byte)
-	defer buffers.Put(stretch)
+	buffer, chunk := stretches.Get().(*[]byte), buffers.Get().(*[]byte)
+	defer stretches.Put(buffer)
 	defer buffers.Put(chunk)
-	if err := s.readPack(first, resize(stretch, length)); err != nil {
-		return err
+	var stretch []byte
+	if length >= directBytes {
+		stretch, err = s.dir.ReadDirect(packName(first.owner, first.hint.pack), buffer, int64(first.hint.offset), length)
+	}
+	if length < directBytes || err != nil {
+		stretch = resize(buffer, length)
+		if err := s.readPack(first, stretch); err != nil {
+			return err
+		}
 	}
 	for _, part := range parts {
-		payload := (*stretch)[part.Chunk.hint.offset-first.hint.offset:][:part.Chunk.hint.length]
+		payload := stretch[part.Chunk.hint.offset-first.hint.offset:][:part.Chunk.hint.length]
 		if part.Offset == 0 && len(payload) == len(part.Out)+payloadOverhead && payload[0] == codecPlain {
 			if _, err := decodePayload(part.Out[:0], key, part.Chunk.id, payload); err != nil {
 				return err
