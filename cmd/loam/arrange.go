@@ -135,7 +135,7 @@ func (l commandLine) check(c command) error {
 	case given > len(names):
 		return l.misuse("surplus argument %.60q", l.operands[len(names)])
 	case slices.Contains(l.operands, ""):
-		return l.misuse("%s is empty", strings.Trim(names[slices.Index(l.operands, "")], "[]"))
+		return l.misuse("%s is empty", names[slices.Index(l.operands, "")])
 	}
 	return nil
 }

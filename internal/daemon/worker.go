@@ -21,11 +21,13 @@ import (
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/internal/supervisor"
 	"github.com/loamfs/loam/internal/volumeplugin"
+	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 
 const (
-	memoryLimit = 400 << 20
+	policyDeposit = "policy"
+	memoryLimit   = 400 << 20
 	// drainTimeout is how long requests under way may put off a restart or a stop.
 	drainTimeout = 10 * time.Second
 )
@@ -88,18 +90,18 @@ func (w *worker) start() error {
 	if err := json.Unmarshal([]byte(os.Args[1]), &w.options); err != nil {
 		return err
 	}
-	rules, err := w.options.loadPolicy()
+	held, home := w.supervisor.Held(), w.options.Home
+	rules, err := w.loadPolicy(held[policyDeposit].Data)
 	if err != nil {
 		return err
 	}
-	home := w.options.Home
 	if w.library, err = snapshot.Open(home, snapshot.Options{Log: w.log, UserQuota: rules.UserQuota, TenantQuota: rules.TenantQuota}); err != nil {
 		return err
 	}
 	if w.pool, err = fs.NewPool(w.log); err != nil {
 		return err
 	}
-	held, mounts := w.supervisor.Held(), mount.NewTable(home)
+	mounts := mount.NewTable(home)
 	w.sandboxes = sandbox.New(sandbox.Config{
 		Log: w.log, Policy: rules, Library: w.library, Mounts: mounts, Keeper: w.supervisor, Hidden: w.options.private(),
 		Connections: connection.NewTable(home, w.log, w.pool, mounts, w.supervisor, held),
@@ -112,6 +114,24 @@ func (w *worker) start() error {
 		return err
 	}
 	return w.supervisor.Ready()
+}
+
+// loadPolicy reads the policy file. If it was spoilt or removed since the last
+// worker read it, the text from then serves, so that the mounts go on.
+func (w *worker) loadPolicy(lastGood []byte) (*policy.Policy, error) {
+	rules, err := w.options.loadPolicy()
+	if err != nil && lastGood != nil {
+		w.log.Error("keep the policy in force, since its file cannot be used", "error", err)
+		return policy.Parse(w.options.Policy, lastGood)
+	}
+	if err != nil || w.options.Policy == "" {
+		return rules, err
+	}
+	text, err := os.ReadFile(w.options.Policy)
+	if err != nil {
+		return nil, err
+	}
+	return rules, w.supervisor.Deposit(policyDeposit, supervisor.Item{Data: text})
 }
 
 // private lists what a command in a sandbox should not see of the daemon.
@@ -163,7 +183,7 @@ func (w *worker) Stop() error {
 	return errors.Join(w.sandboxes.UnmountAll(), w.supervisor.Request(supervisor.Stop))
 }
 
-// Restart is refused while the policy file has a fault, which would stop the next worker from starting.
+// Restart is refused while the policy file has a fault, so that its author hears of it.
 func (w *worker) Restart() error {
 	if _, err := w.options.loadPolicy(); err != nil {
 		return err

@@ -28,6 +28,9 @@ func (m *Manager) Fork(tenant string, r ref.Ref, req client.ForkRequest, limits 
 	if err := checkFork(r, req); err != nil {
 		return client.Forked{}, err
 	}
+	if err := m.checkForkCount(tenant, r, max(req.Count, 1), limits); err != nil {
+		return client.Forked{}, err
+	}
 	// The names are tried first, so that a refusal leaves no snapshot behind.
 	forks, err := m.forkNames(tenant, r.Kind, req)
 	if err != nil {
@@ -67,6 +70,24 @@ func checkFork(r ref.Ref, req client.ForkRequest) error {
 		return fault.Usage.Errorf("cannot make %d forks at once; give a count from 1 to %d", req.Count, maxForks)
 	}
 	return cmp.Or(ref.CheckName(string(r.Kind), req.Name), checkOptionalUser(req.User), checkMemories(req.Memories))
+}
+
+// checkForkCount bounds the forks that a sandbox makes of itself as its snapshots
+// are bounded. They are the sandboxes whose names start with its own and a dot.
+func (m *Manager) checkForkCount(tenant string, r ref.Ref, count int, limits Limits) error {
+	if limits.Snapshots == 0 {
+		return nil
+	}
+	infos, err := m.library.List(tenant)
+	for _, info := range infos {
+		if info.Name.Kind == snapshot.Sandbox && strings.HasPrefix(info.Name.Name, r.Name+".") {
+			count++
+		}
+	}
+	if count > limits.Snapshots {
+		return fault.Refused.Errorf("a sandbox may make %d forks of itself; remove some from the host", limits.Snapshots)
+	}
+	return err
 }
 
 func (m *Manager) forkNames(tenant string, kind ref.Kind, req client.ForkRequest) ([]ref.Ref, error) {
