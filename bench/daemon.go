@@ -2,52 +2,134 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"os"
-	"os/exec"
+	"errors"
 	"path/filepath"
-	"strings"
+	"syscall"
+	"time"
 
 	"github.com/loamfs/loam/client"
 )
 
-// A daemon is the Loam under measurement.
+// memoryLimit is the most that the daemon may hold resident, whatever the work.
+const memoryLimit = 512 * mib
+
+// A daemon is the Loam under measurement, with default settings and a home of its own.
 type daemon struct {
 	*client.Client
 	binary, home, socket string
+	scratch              *scratch
+	supervisor           int     // zero while stopped
+	earlierPeak          float64 // of the workers that restarts have ended
 }
 
-func newDaemon(binary, home string) daemon {
-	socket := filepath.Join(home, "control.sock")
-	return daemon{client.New(socket, ""), binary, home, socket}
+func (b *bench) startDaemon(ctx context.Context, s *scratch) (*daemon, error) {
+	d := &daemon{binary: b.binary, home: s.path("home"), socket: s.path("home/control.sock"), scratch: s}
+	d.Client = client.New(d.socket, "")
+	s.onRemove(d.stop)
+	return d, d.start(ctx)
 }
 
-func (d daemon) command(args ...string) error {
-	cmd := exec.Command(d.binary, append([]string{"--home", d.home, "--socket", d.socket}, args...)...)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%s: %w: %s", cmd, err, output)
-	}
-	return nil
-}
-
-// peakResidentKiB adds up the high-water marks of the supervisor and the worker.
-func (d daemon) peakResidentKiB(ctx context.Context) (int, error) {
-	status, err := d.Status(ctx)
+// startSandbox starts a daemon with one mounted sandbox, and returns its workspace.
+func (b *bench) startSandbox(ctx context.Context, s *scratch, name string) (*daemon, string, error) {
+	d, err := b.startDaemon(ctx, s)
 	if err != nil {
-		return 0, err
+		return nil, "", err
 	}
-	var total int
-	for _, pid := range []int{status.SupervisorPID, status.WorkerPID} {
-		text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-		if err != nil {
-			return 0, err
-		}
-		_, after, _ := strings.Cut(string(text), "VmHWM:")
-		var peak int
-		if _, err := fmt.Sscan(after, &peak); err != nil {
-			return 0, fmt.Errorf("peak memory of process %d: %w", pid, err)
-		}
-		total += peak
+	workspace, err := d.mount(ctx, name)
+	return d, workspace, err
+}
+
+// control runs "loam daemon". Ctrl-C does not stop it halfway, which would lose track of the daemon.
+func (d *daemon) control(argument string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	defer cancel()
+	return shell{}.run(ctx, d.binary, "--home", d.home, "--socket", d.socket, "daemon", argument)
+}
+
+func (d *daemon) start(ctx context.Context) error {
+	if err := d.control("--detach"); err != nil {
+		return err
 	}
-	return total, nil
+	status, err := d.Status(context.WithoutCancel(ctx))
+	if err != nil {
+		return errors.Join(err, d.control("stop"))
+	}
+	d.supervisor = status.SupervisorPID
+	return ctx.Err()
+}
+
+func (d *daemon) stop() error {
+	if d.supervisor == 0 {
+		return nil
+	}
+	err := d.control("stop")
+	if err != nil {
+		members, _ := family(d.supervisor) // None, if the supervisor is gone.
+		for _, p := range members {
+			_ = syscall.Kill(p.pid, syscall.SIGKILL) // It may have ended with its parent.
+		}
+	}
+	d.supervisor = 0
+	return err
+}
+
+// restart empties the daemon's caches. The old worker's memory is watched to its end, since it
+// seals what is outstanding on its way out.
+func (d *daemon) restart() error {
+	members, err := family(d.supervisor)
+	if err != nil {
+		return err
+	}
+	done := make(chan error)
+	go func() { done <- d.control("restart") }()
+	for {
+		d.earlierPeak = max(d.earlierPeak, memory(members, residentPeak))
+		select {
+		case err := <-done:
+			return err
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+func (d *daemon) mount(ctx context.Context, sandbox string) (workspace string, err error) {
+	dir := d.scratch.path("mount-" + sandbox)
+	_, err = d.Mount(ctx, client.MountRequest{OpenRequest: client.OpenRequest{Sandbox: sandbox}, Dir: dir})
+	return filepath.Join(dir, "workspace"), err
+}
+
+// unmount takes a snapshot too, so no background work is owed after it.
+func (d *daemon) unmount(ctx context.Context, sandbox string) error {
+	_, err := d.Unmount(ctx, sandbox)
+	return err
+}
+
+func (d *daemon) snapshot(ctx context.Context, sandbox, name string) error {
+	_, err := d.Snapshot(ctx, client.SnapshotRequest{Ref: sandbox, Name: name})
+	return err
+}
+
+func (d *daemon) fork(ctx context.Context, ref, name string) error {
+	_, err := d.Fork(ctx, client.ForkRequest{Ref: ref, Name: name})
+	return err
+}
+
+// cpu is the time used since the start by all of the daemon's processes, ended ones too.
+func (d *daemon) cpu() (total time.Duration, err error) {
+	members, err := family(d.supervisor)
+	for _, p := range members {
+		total += p.cpu
+	}
+	return total, err
+}
+
+func (d *daemon) memory(measure string) (float64, error) {
+	members, err := family(d.supervisor)
+	return memory(members, measure), err
+}
+
+// peakMemory is the most that the daemon has held since its start, through all restarts.
+func (d *daemon) peakMemory() (float64, error) {
+	peak, err := d.memory(residentPeak)
+	return max(peak, d.earlierPeak), err
 }

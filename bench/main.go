@@ -1,5 +1,5 @@
-// Command bench measures what a snapshot and a fork cost through the API, in a small and a large
-// sandbox, beside a native fsync.
+// Command bench measures Loam beside a native disk, fuse-overlayfs, btrfs, tar and restic, and
+// judges the figures against the project's targets. It runs as root, on an otherwise idle machine.
 package main
 
 import (
@@ -7,32 +7,52 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
+	"time"
 )
 
-type options struct {
-	binary, dir          string
-	small, large, rounds int
+// A bench is one run of the program.
+type bench struct {
+	options
+	inputs *inputs
+	report report
+}
+
+// A section measures one thing and adds what it finds to the report.
+type section struct {
+	name, about string
+	measure     func(*bench, context.Context) error
+}
+
+var sections = []section{
+	{"roundtrip", "what one FUSE request costs on this host", (*bench).roundTrip},
+	{"everyday", "an agent's file work, step by step", (*bench).everyday},
+	{"saving", "snapshot and fork of the Go tree beside btrfs, cp, tar and restic", (*bench).saving},
+	{"space", "the store beside restic's, and the size of a fork", (*bench).space},
+	{"growth", "snapshot, fork, lookup, create and memory as the files grow many", (*bench).growth},
+	{"generations", "reads at the end of a long chain of forks", (*bench).generations},
+	{"idle", "memory and CPU of mounted, idle sandboxes", (*bench).idle},
+	{"hugefile", "memory while a huge file is written", (*bench).hugeFile},
+	{"neighbour", "read latency while another sandbox writes", (*bench).neighbour},
 }
 
 func main() {
-	var opts options
-	flag.StringVar(&opts.binary, "loam", "bin/loam", "the `binary` to measure")
-	flag.StringVar(&opts.dir, "dir", "/var/tmp", "a `directory` on the disk to measure on")
-	flag.IntVar(&opts.small, "small", 1000, "`files` in the small sandbox")
-	flag.IntVar(&opts.large, "large", 100_000, "`files` in the large sandbox")
-	flag.IntVar(&opts.rounds, "rounds", 51, "`number` of measurements of each kind")
-	flag.Parse()
-	if flag.NArg() > 0 || min(opts.small, opts.large, opts.rounds) < 1 {
-		flag.Usage()
+	log.SetFlags(log.Ltime)
+	opts, err := parseOptions(os.Args[1:])
+	if errors.Is(err, flag.ErrHelp) {
+		return
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(2)
 	}
-
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx, opts)
+	// Signals stay caught to the end, so that a second one cannot cut the clean-up short.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	err = (&bench{options: opts}).run(ctx)
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
@@ -40,30 +60,49 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, opts options) (err error) {
-	dir, err := os.MkdirTemp(opts.dir, "loam-bench-")
-	if err == nil {
-		dir, err = filepath.Abs(dir)
+func (b *bench) run(ctx context.Context) error {
+	if os.Geteuid() != 0 {
+		return errors.New("mounting and emptying the kernel's caches need root; run make bench")
 	}
-	if err != nil {
-		return err
-	}
-	d := newDaemon(opts.binary, filepath.Join(dir, "home"))
-	if err := d.command("daemon", "--detach"); err != nil {
-		return errors.Join(err, os.RemoveAll(dir))
-	}
-	defer func() {
-		// A directory that may still hold mounts is left alone.
-		if stopErr := d.command("daemon", "stop"); stopErr != nil {
-			err = errors.Join(err, stopErr)
-		} else {
-			err = errors.Join(err, os.RemoveAll(dir))
+	// Inputs live in memory, so that emptying the caches leaves them warm.
+	return withScratch("/dev/shm", func(s *scratch) (err error) {
+		if b.inputs, err = newInputs(ctx, s.dir, b.scale); err != nil {
+			return err
 		}
-	}()
+		if b.report.heading, err = b.describeRun(ctx); err != nil {
+			return err
+		}
+		return errors.Join(b.measureSections(ctx), b.publish())
+	})
+}
 
-	measured, err := measure(ctx, d, dir, opts)
-	if err != nil {
-		return err
+// measureSections goes on after a failure, since the other figures are still worth having.
+func (b *bench) measureSections(ctx context.Context) (failures error) {
+	for _, s := range b.sections {
+		start := time.Now()
+		log.Printf("%s: %s", s.name, s.about)
+		err := s.measure(b, ctx)
+		if err != nil {
+			log.Printf("%s: %v", s.name, err)
+			b.report.unfinished = append(b.report.unfinished, s.name)
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", s.name, err))
+		} else {
+			log.Printf("%s took %v", s.name, time.Since(start).Round(time.Second))
+		}
+		if ctx.Err() != nil {
+			return errors.Join(errors.New("interrupted"), failures)
+		}
 	}
-	return measured.print(os.Stdout)
+	return failures
+}
+
+func (b *bench) publish() error {
+	_, err := os.Stdout.WriteString(b.report.render(table.text))
+	if b.markdown != "" {
+		err = errors.Join(err, os.WriteFile(b.markdown, []byte(b.report.render(table.markdown)), 0o644))
+	}
+	if b.chart != "" && len(b.report.panels) > 0 {
+		err = errors.Join(err, os.WriteFile(b.chart, []byte(drawChart(b.report.panels)), 0o644))
+	}
+	return err
 }
