@@ -2,6 +2,7 @@ package integration
 
 import (
 	"encoding/json"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -9,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/creack/pty"
 
 	"github.com/loamfs/loam/client"
 )
@@ -133,6 +136,14 @@ func TestContainerRunWithAnImage(t *testing.T) {
 		wantEqual(t, "the output", result.stdout, "/workspace a, \"b\" /run/loam/control.sock\ninput\ncode\nmade-up")
 		wantEqual(t, "the status", result.code, 42)
 
+		interactive := run(`test -t 0 && test -t 1 && echo on-a-terminal`)
+		terminal, err := pty.Start(interactive)
+		check(t, err)
+		defer terminal.Close()
+		screen, _ := io.ReadAll(terminal) // ends with EIO
+		check(t, interactive.Wait())
+		wantMention(t, string(screen), "on-a-terminal")
+
 		waiting := run(`echo ready; exec sleep 1000`)
 		startUntilReady(t, waiting)
 		check(t, waiting.Process.Signal(syscall.SIGTERM))
@@ -174,6 +185,15 @@ func TestContainerAttach(t *testing.T) {
 			t.Error("the container could still write after the unmount")
 		}
 	})
+}
+
+func TestRunAsTheOwnerListsOnlyItsOwnMounts(t *testing.T) {
+	m := startMachine(t)
+	m.mount("other", "--user", "other")
+	seen := m.loam("run", "demo", "--owner", containerOwner, "--", "sh", "-ec", "touch file /scratch/file; id -u; cat /proc/mounts")
+	if !strings.HasPrefix(seen, "1000\n") || strings.Contains(seen, m.path("mnt")) || strings.Count(seen, " fuse.loam ") != 3 {
+		t.Errorf("want uid 1000 and its three volumes, got\n%s", seen)
+	}
 }
 
 func TestContainerBadInput(t *testing.T) {

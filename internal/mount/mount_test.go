@@ -15,6 +15,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // or each child lingers for a second
 	if os.Args[0] == HelperName {
 		os.Exit(RunHelper())
 	}

@@ -36,6 +36,9 @@ func enterRoot(binds []mount.Bind, hide []string) error {
 	var grafts []graft
 	for _, bind := range binds {
 		tree, err := bind.Clone()
+		if errors.Is(err, fs.ErrPermission) {
+			return fmt.Errorf("this user cannot reach the sandbox's %q; run as the daemon's user, or use `loam mount`", bind.Path)
+		}
 		if err != nil {
 			return err
 		}
@@ -72,9 +75,23 @@ func enterRoot(binds []mount.Bind, hide []string) error {
 	return pivot()
 }
 
-// conceal covers the given paths and everything that Loam has mounted.
-func conceal(paths []string) error {
+// shedMounts takes Loam's mounts out of this namespace, so that the command
+// cannot even list them. It returns those that stay, as all do without root.
+func shedMounts() ([]string, error) {
 	points, err := mount.Points()
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(points)
+	for _, point := range points {
+		_ = unix.Unmount(point, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	}
+	return mount.Points()
+}
+
+// conceal hides the given paths and everything that Loam has mounted.
+func conceal(paths []string) error {
+	points, err := shedMounts()
 	if err != nil {
 		return err
 	}

@@ -23,6 +23,7 @@ import (
 const specVariable = "RUNNER_TEST_SPEC"
 
 func TestMain(m *testing.M) {
+	_ = os.Setenv("GORACE", "atexit_sleep_ms=0") // or each child lingers for a second
 	if os.Args[0] == InitName {
 		os.Exit(RunInit())
 	}
