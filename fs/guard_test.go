@@ -121,7 +121,7 @@ func mount(t *testing.T) *mounted {
 // run returns the requests that a piece of work caused, and the allocations for each.
 func (m *mounted) run(name string) (requests, allocations float64) {
 	child := exec.CommandContext(m.Context(), "/proc/self/exe", m.dir, name)
-	child.Args[0] = workerName
+	child.Args[0], child.Env = workerName, []string{"GORACE=atexit_sleep_ms=0"}
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	first := m.pool.taken.Load()
