@@ -75,10 +75,11 @@ func TestBadInputChangesNothing(t *testing.T) {
 		mistakeOf(exitNotFound, "absent", "artifact", "get", "demo", "absent", "-o", occupant),
 
 		mistakeOf(exitUsage, "../up", "mount", "../up", unused),
-		mistakeOf(exitUsage, "name", "mount", "", unused),
+		mistakeOf(exitUsage, "empty", "mount", "", unused),
 		mistakeOf(exitUsage, "name", "create", strings.Repeat("n", 129)),
 		mistakeOf(exitUsage, "name", "create", "red\x1b[31m\nline"),
 		mistakeOf(exitUsage, "two words", "snapshot", "demo", "two words"),
+		mistakeOf(exitUsage, "printable", "mount", "new", m.path("two\nlines")),
 		mistakeOf(exitUsage, "latest", "snapshot", "demo", "latest"),
 		mistakeOf(exitUsage, ".hidden", "fork", "demo", ".hidden"),
 		mistakeOf(exitUsage, "tenant", "--tenant", "a/b", "list"),
@@ -115,7 +116,7 @@ func TestNamesThatLookLikeCommandsAreNames(t *testing.T) {
 
 func TestMountPointMayBeRelativeLinkedOrOddlyNamed(t *testing.T) {
 	m := startMachine(t)
-	const odd = "a dir, with\\odd\tname"
+	const odd = "a dir, with\\odd n\u00e4me"
 	check(t, os.Mkdir(m.path(odd), 0o755))
 	check(t, os.Symlink(odd, m.path("link")))
 	for _, dir := range []string{odd, "./link/", "link/../" + odd} {

@@ -62,7 +62,7 @@ func TestFailedManifestLeavesNoSandbox(t *testing.T) {
 		mention, text string
 	}{
 		{exitNotFound, "absent", "[[entry]]\npath = '/workspace/b'\nfile = 'absent'"},
-		{exitUsage, "broken.tar", "[[entry]]\npath = '/workspace/b'\ntar = 'broken.tar'"},
+		{exitUsage, "tar archive", "[[entry]]\npath = '/workspace/b'\ntar = 'broken.tar'"},
 		{exitFailed, "no-such-ref", "[[entry]]\npath = '/workspace/b'\ngit = 'repo'\nref = 'no-such-ref'"},
 		{exitUsage, ":7:", "[[entry]]\npath = '/workspace/b'\ngit = 'repo'\nref = '--quiet'"},
 		{exitUsage, ":6:", "[[entry]]\npath = '/workspace/b'\ngit = '--version'"},

@@ -92,9 +92,9 @@ func namesHaveLimits(t *testing.T, dir string) {
 
 func temporaryFilesStayHidden(t *testing.T, dir string) {
 	file := openFile(t, dir, os.O_RDWR|unix.O_TMPFILE)
+	wantEqual(t, "links", fstat(t, file).Nlink, 0)
 	writeAt(t, file, 0, "draft")
 	wantEqual(t, "names", entryNames(t, dir), nil)
-	wantEqual(t, "links", fstat(t, file).Nlink, 0)
 
 	self := fmt.Sprint("/proc/self/fd/", file.Fd())
 	check(t, unix.Linkat(unix.AT_FDCWD, self, unix.AT_FDCWD, dir+"/final", unix.AT_SYMLINK_FOLLOW))

@@ -111,7 +111,8 @@ func TestPolicyCanRequireAUser(t *testing.T) {
 	m := startWithPolicy(t, "[sandbox]\nrequire_user = true")
 	m.refusesAll(mistakeOf(exitRefused, "--user", "create", "demo"), mistakeOf(exitRefused, "--user", "run", "demo", "--", "true"))
 	m.loam("create", "demo", "--user", "u1")
-	wantEqual(t, "remembered user", m.mounted("demo").User, "u1")
+	m.refusesAll(mistakeOf(exitRefused, "--user", "mount", "demo", m.path("unused")))
+	m.mount("demo", "--user", "u1")
 }
 
 func TestOwnerIsShownAsTheMountAsks(t *testing.T) {
