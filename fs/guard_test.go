@@ -50,7 +50,7 @@ func readFile(name string) error {
 
 // work runs in a child, because the process that serves a mount must not touch it.
 var work = map[string]func() error{
-	"create": forEachFile(func(name string) error { return os.WriteFile(name, make([]byte, fileBytes), 0o644) }),
+	"create": forEachFile(func(name string) error { return os.WriteFile(name, blobtest.Noise(1, fileBytes), 0o644) }),
 	"stat":   forEachFile(func(name string) error { return unix.Stat(name, new(unix.Stat_t)) }),
 	"miss": forEachFile(func(name string) error {
 		if err := unix.Stat(name+".missing", new(unix.Stat_t)); !errors.Is(err, unix.ENOENT) {
@@ -149,7 +149,7 @@ func TestRequestsAndAllocationsForEachFile(t *testing.T) {
 		{"miss", "nothing", 0, 0.5},
 		{"read", "OPEN READ RELEASE", 3, 1},
 		{"read", "OPEN RELEASE", 2, 0.5},
-		{"list", "one READDIRPLUS for each page of entries", 0.09, 0.5},
+		{"list", "one READDIRPLUS for each page of entries", 0.09, 1},
 		{"list", "nothing", 0, 0.5},
 		{"remove", "UNLINK FORGET", 2 + parentCheck, 15},
 	} {

@@ -107,9 +107,7 @@ func (r *request) createUnnamed() error {
 	if err != nil {
 		return err
 	}
-	err = r.replyCreated(ino, in.Flags)
-	as[fuse.EntryOut](r.out[outHeaderSize:]).Nlink = 1 // The kernel takes one away.
-	return err
+	return r.replyCreated(ino, in.Flags)
 }
 
 func (r *request) replyCreated(ino store.Ino, flags uint32) error {
