@@ -113,7 +113,7 @@ func (m *Manager) inherit(spec *snapshot.Spec, s settings, from ref.Ref) (settin
 	if from.Kind == ref.Memories {
 		return s, fault.Usage.Errorf("--from takes a sandbox or a drive; for a copy of the memories use --memories fork")
 	}
-	source, err := m.openSettled(spec.Name.Tenant, from, 0)
+	source, err := m.open(spec.Name.Tenant, from)
 	if err != nil {
 		return s, err
 	}
@@ -123,24 +123,32 @@ func (m *Manager) inherit(spec *snapshot.Spec, s settings, from ref.Ref) (settin
 			return s, err
 		}
 	}
-	spec.Origin = source.link()
+	inherited := map[string]policy.Route{} // The source's routes, by their path in the new sandbox.
 	for _, r := range source.settings.Routes {
 		if !isOwn(r) && (r.Path != policy.Workspace || !isWritableDrive(r)) {
 			continue
 		}
+		path := r.Path
+		if from.Kind == ref.Drive {
+			path = policy.Workspace
+		}
+		if own, ok := routeAt(s.Routes, path); !ok {
+			s.Routes = s.Routes.With(r)
+		} else if !isOwn(own) {
+			return s, fault.Conflict.Errorf("%q would fill %q, which is not a volume of the new sandbox's own; leave out --from or that route", from, path)
+		}
+		inherited[path] = r
+	}
+	if err := source.pinNow(0); err != nil {
+		return s, err
+	}
+	spec.Origin = source.link()
+	for path, r := range inherited {
 		p, err := source.place(r)
 		if err != nil {
 			return s, err
 		}
-		if from.Kind == ref.Drive {
-			r.Path = policy.Workspace
-		}
-		if own, ok := routeAt(s.Routes, r.Path); !ok {
-			s.Routes = s.Routes.With(r)
-		} else if !isOwn(own) {
-			return s, fault.Conflict.Errorf("%q would fill %q, which is not a volume of the new sandbox's own; leave out --from or that route", from, r.Path)
-		}
-		if spec.Volumes[r.Path], err = p.freeze(); err != nil {
+		if spec.Volumes[path], err = p.freeze(); err != nil {
 			return s, err
 		}
 	}

@@ -44,15 +44,14 @@ func (m *Manager) CreateDrive(tenant string, req client.DriveRequest) (client.En
 	return m.describeName(spec.Name)
 }
 
-// extractDir returns the directory at REF:PATH as a volume. It goes through a
-// snapshot, which leaves out excluded files.
+// extractDir returns the directory at REF:PATH as a volume, without its excluded files.
 func (m *Manager) extractDir(tenant, from string) (store.State, error) {
 	text, path := ref.SplitPath(from)
 	r, err := ref.Parse(text)
 	if err != nil {
 		return store.State{}, err
 	}
-	st, err := m.openSettled(tenant, r, 0)
+	st, err := m.open(tenant, r)
 	if err != nil {
 		return store.State{}, err
 	}

@@ -31,22 +31,27 @@ func (m *Manager) Fork(tenant string, r ref.Ref, req client.ForkRequest, limits 
 	if err := m.checkForkCount(tenant, r, max(req.Count, 1), limits); err != nil {
 		return client.Forked{}, err
 	}
-	// The names are tried first, so that a refusal leaves no snapshot behind.
-	forks, err := m.forkNames(tenant, r.Kind, req)
-	if err != nil {
-		return client.Forked{}, err
-	}
-	source, err := m.openSettled(tenant, r, limits.Snapshots)
+	source, err := m.open(tenant, r)
 	if err != nil {
 		return client.Forked{}, err
 	}
 	defer source.close()
+	forks, err := m.forkNames(source, req)
+	if err != nil {
+		return client.Forked{}, err
+	}
+	if err := m.checkForkDrives(source, cmp.Or(req.User, source.info.User)); err != nil {
+		return client.Forked{}, err
+	}
+	if err := source.pinNow(limits.Snapshots); err != nil {
+		return client.Forked{}, err
+	}
 	for attempt := 1; ; attempt++ {
 		err = m.createForks(source, forks, req)
 		if !errors.Is(err, fault.Conflict) || req.Count == 0 || attempt == forkAttempts {
 			break
 		}
-		if forks, err = m.forkNames(tenant, r.Kind, req); err != nil {
+		if forks, err = m.forkNames(source, req); err != nil {
 			break
 		}
 	}
@@ -90,15 +95,40 @@ func (m *Manager) checkForkCount(tenant string, r ref.Ref, count int, limits Lim
 	return err
 }
 
-func (m *Manager) forkNames(tenant string, kind ref.Kind, req client.ForkRequest) ([]ref.Ref, error) {
+// checkForkDrives checks that a fork for user can have the source's drives.
+func (m *Manager) checkForkDrives(source *state, user string) (err error) {
+	for _, r := range source.settings.Routes {
+		if isWritableDrive(r) {
+			_, err = source.place(r)
+		} else if r.Backend == policy.Drive && user != source.info.User {
+			_, err = m.checkDrive(source.tenant, user, r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// forkNames picks names that are free, with those of the drives that go with them.
+func (m *Manager) forkNames(source *state, req client.ForkRequest) ([]ref.Ref, error) {
+	checkFree := func(fork ref.Ref) error {
+		err := m.checkFree(source.tenant, fork)
+		for _, r := range source.settings.Routes {
+			if err == nil && isWritableDrive(r) {
+				err = m.checkFree(source.tenant, forkedDrive(r, fork.Name))
+			}
+		}
+		return err
+	}
 	if req.Count == 0 {
-		fork := ref.Ref{Kind: kind, Name: req.Name}
-		return []ref.Ref{fork}, m.checkFree(tenant, fork)
+		fork := ref.Ref{Kind: source.ref.Kind, Name: req.Name}
+		return []ref.Ref{fork}, checkFree(fork)
 	}
 	var forks []ref.Ref
 	for n := 1; len(forks) < req.Count; n++ {
-		fork := ref.Ref{Kind: kind, Name: fmt.Sprintf("%s-%d", req.Name, n)}
-		if err := m.checkFree(tenant, fork); err == nil {
+		fork := ref.Ref{Kind: source.ref.Kind, Name: fmt.Sprintf("%s-%d", req.Name, n)}
+		if err := checkFree(fork); err == nil {
 			forks = append(forks, fork)
 		} else if !errors.Is(err, fault.Conflict) {
 			return nil, err
@@ -148,15 +178,14 @@ func (m *Manager) forkTemplate(source *state, req client.ForkRequest) (snapshot.
 		if isOwn(r) || keptMemories {
 			spec.Volumes[r.Path] = source.snapshot.Volumes[r.Path]
 		}
-		if r.Backend == policy.Drive && r.ReadOnly && !sameUser {
-			if _, err := m.checkDrive(source.tenant, spec.User, r); err != nil {
-				return spec, s, err
-			}
-		}
 	}
 	missing, err := m.missingVolumes(source.tenant, spec.User, s, spec.Volumes)
 	maps.Copy(spec.Volumes, missing)
 	return spec, s, err
+}
+
+func forkedDrive(r policy.Route, fork string) ref.Ref {
+	return ref.Ref{Kind: ref.Drive, Name: r.Source + "." + fork}
 }
 
 // forkDrive describes the copy of a writable drive that the fork named fork gets.
@@ -170,12 +199,11 @@ func (m *Manager) forkDrive(source *state, r policy.Route, fork, user string) (s
 		return snapshot.Spec{}, err
 	}
 	drive := p.history.Info()
-	copied := ref.Ref{Kind: ref.Drive, Name: drive.Name.Name + "." + fork}
 	if drive.User == "" && user == source.info.User {
 		user = ""
 	}
-	return snapshot.Spec{Name: nameOf(source.tenant, copied), User: user, Lineage: drive.Lineage, Origin: &link,
-		Settings: drive.Settings, Volumes: map[string]store.State{rootPath: *p.frozen}}, m.checkFree(source.tenant, copied)
+	return snapshot.Spec{Name: nameOf(source.tenant, forkedDrive(r, fork)), User: user, Lineage: drive.Lineage, Origin: &link,
+		Settings: drive.Settings, Volumes: map[string]store.State{rootPath: *p.frozen}}, nil
 }
 
 // link points at the snapshot that st is.

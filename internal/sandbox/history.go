@@ -52,21 +52,17 @@ func (st *state) take(req snapshot.Request) (snap snapshot.Snapshot, err error) 
 	return st.history.Snapshot(req)
 }
 
-// openSettled opens r as a snapshot, taking one first if r names a live state that changed.
-func (m *Manager) openSettled(tenant string, r ref.Ref, limit int) (*state, error) {
-	st, err := m.open(tenant, r)
-	if err != nil || st.snapshot != nil {
-		return st, err
+// pinNow makes a live state a snapshot to copy from, taking one if it changed.
+// Whatever can refuse the copy comes first, so that a refusal leaves no snapshot.
+func (st *state) pinNow(limit int) error {
+	if st.snapshot != nil {
+		return nil
 	}
 	snap, err := st.take(snapshot.Request{Reason: reasonFork, IfChanged: true, Limit: limit})
-	if err == nil {
-		err = st.pin(snap)
-	}
 	if err != nil {
-		st.close()
-		return nil, err
+		return err
 	}
-	return st, nil
+	return st.pin(snap)
 }
 
 // Snapshot takes a snapshot of the live state that r names.

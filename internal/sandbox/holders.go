@@ -78,13 +78,13 @@ func (m *Manager) claimDir(ctx context.Context, req request, dir string) (resolv
 	if err != nil {
 		return "", nil, err
 	}
-	// No sandbox has a name like this one, and no path of locks leads back from it.
+	// A directory is locked as a name that no sandbox can have, always after the sandbox's own.
 	unlock, err := m.lock(sandboxName("", resolved))
 	if err != nil {
 		return "", nil, err
 	}
-	for _, mt := range m.mountsWhere(func(mt *mounted) bool { _, there := mt.Dirs[resolved]; return there }) {
-		if mt.Name == nameOf(req.tenant, req.ref) && m.isMountOf(mt, req.ref) {
+	if there := m.mountsWhere(func(mt *mounted) bool { _, ok := mt.Dirs[resolved]; return ok }); len(there) > 0 {
+		if mt := there[0]; mt.Name == nameOf(req.tenant, req.ref) && m.isMountOf(mt, req.ref) {
 			return resolved, unlock, nil
 		}
 		unlock()

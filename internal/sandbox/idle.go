@@ -42,7 +42,7 @@ func (m *Manager) snapshotIfIdle(mt *mounted) error {
 		return err
 	}
 	quiet := func(h *snapshot.History) bool { return time.Since(h.LastWrite()) >= m.policy.IdleSnapshot }
-	due := func(h *snapshot.History) bool { return h.Unsaved() && quiet(h) }
+	due := func(h *snapshot.History) bool { return h.Unsaved() && h.LastWrite().After(mt.Since) && quiet(h) }
 	// A shared volume that others keep busy must not put off this sandbox's snapshot.
 	if due(st.history) || quiet(st.history) && slices.ContainsFunc(slices.Collect(maps.Values(with)), due) {
 		_, err = st.take(snapshot.Request{Reason: reasonIdle, IfChanged: true})

@@ -31,12 +31,29 @@ func (m *Manager) List(tenant, user string) ([]client.Entry, error) {
 		if err != nil {
 			return nil, err
 		}
+		if entry.Mounted {
+			entry.Bytes = m.liveBytes(info, entry.Bytes)
+		}
 		entries = append(entries, entry)
 	}
 	slices.SortFunc(entries, func(a, b client.Entry) int {
 		return cmp.Or(strings.Compare(b.Kind, a.Kind), strings.Compare(a.Name, b.Name))
 	})
 	return entries, nil
+}
+
+// liveBytes counts the writes that are not sealed yet too. For a history that has just gone it returns sealed.
+func (m *Manager) liveBytes(info snapshot.Info, sealed int64) (total int64) {
+	h, err := m.library.AcquireID(info.ID)
+	if err != nil {
+		return sealed
+	}
+	defer h.Release()
+	for path := range info.Volumes {
+		bytes, _ := h.Volume(path).Usage()
+		total += bytes
+	}
+	return total
 }
 
 // historiesInUse is the set of histories of which a volume or a snapshot is mounted.

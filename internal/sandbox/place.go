@@ -195,14 +195,23 @@ func (m *Manager) missingVolumes(tenant, user string, s settings, have map[strin
 		if !slices.ContainsFunc(s.Routes, func(raw policy.Route) bool { return raw.Path == r.Path && isMemories(raw) }) {
 			continue
 		}
-		memories, err := m.openSettled(tenant, ref.Ref{Kind: ref.Memories, Name: user}, 0)
-		if errors.Is(err, fault.NotFound) {
-			continue
-		} else if err != nil {
+		memories, err := m.memoriesNow(tenant, user)
+		if err != nil && !errors.Is(err, fault.NotFound) {
 			return nil, err
 		}
-		missing[r.Path] = memories.snapshot.Volumes[rootPath]
-		memories.close()
+		missing[r.Path] = memories
 	}
 	return missing, nil
+}
+
+func (m *Manager) memoriesNow(tenant, user string) (store.State, error) {
+	st, err := m.open(tenant, ref.Ref{Kind: ref.Memories, Name: user})
+	if err != nil {
+		return store.State{}, err
+	}
+	defer st.close()
+	if err := st.pinNow(0); err != nil {
+		return store.State{}, err
+	}
+	return st.snapshot.Volumes[rootPath], nil
 }

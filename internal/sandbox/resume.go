@@ -15,7 +15,7 @@ import (
 )
 
 // bringUp returns the mount that req asks for: live, else resumed, else made
-// anew. A new mount is shown at dir, if there is one. The caller has the name
+// anew. A new mount may be shown at dir already. The caller has the name
 // lock, and gives the mount a holder or settles it.
 func (m *Manager) bringUp(ctx context.Context, req request, dir string) (*mounted, client.Source, error) {
 	st, err := m.open(req.tenant, req.ref)
@@ -62,6 +62,9 @@ func (m *Manager) mountFresh(ctx context.Context, req request, dir string) (*mou
 	}
 	if err := m.create(ctx, req); err != nil {
 		return nil, err
+	}
+	if len(req.manifest.Setup) > 0 {
+		dir = "" // The user's directory is not touched until the sandbox is whole.
 	}
 	mt, err := m.mount(ctx, req, req.ref, dir)
 	if err != nil {

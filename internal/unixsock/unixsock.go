@@ -23,7 +23,7 @@ func Dial(ctx context.Context, path string) (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		defer unix.Close(dir) //nolint:errcheck // Nothing was written.
+		defer unix.Close(dir)
 		path = fmt.Sprintf("/proc/self/fd/%d/%s", dir, filepath.Base(path))
 	}
 	for {
