@@ -37,6 +37,7 @@ type History struct {
 	// wait for a seal, so it must not be held while waiting for the kernel.
 	mu       sync.Mutex
 	accounts []*store.Account
+	evicted  []*Snapshot // by a cap, with companions that may have to follow
 	closed   bool
 }
 

@@ -215,6 +215,24 @@ func TestAtTheCapTheOldestAutomaticSnapshotGoes(t *testing.T) {
 	}
 }
 
+func TestTheCapAlsoBoundsTheSnapshotsOfSharedHistories(t *testing.T) {
+	f := newFixture(t, Options{})
+	h, other, shared := f.create("demo", "ann", store.State{}), f.create("other", "ann", store.State{}), f.create("shared", "ann", store.State{})
+	with := map[string]*History{"/shared": shared}
+	kept := []Snapshot{f.snapshot(h, Request{Name: "kept", Limit: 3, With: with}), f.snapshot(other, Request{With: with})}
+	for i := range 20 {
+		f.must(write(shared, "file", 0, []byte{byte(i)}))
+		f.snapshot(h, Request{Limit: 3, With: with})
+	}
+	if log, err := shared.Log(); err != nil || len(log) != 4 {
+		t.Fatalf("the shared history has %d snapshots: %v", len(log), err)
+	}
+	for _, s := range kept {
+		_, err := shared.Resolve(string(s.Linked["/shared"].Snapshot))
+		f.must(err)
+	}
+}
+
 func TestIfChangedFollowsWritesRestoresAndLinkedHistories(t *testing.T) {
 	f := newFixture(t, Options{})
 	h, shared := f.create("demo", "ann", store.State{}), f.create("shared", "ann", store.State{})

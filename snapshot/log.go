@@ -55,27 +55,6 @@ func (next *head) remove(tx *catalog.Tx, s *Snapshot) error {
 	return err
 }
 
-// makeRoom removes the oldest automatic snapshot if one more would pass a limit.
-func (next *head) makeRoom(tx *catalog.Tx, limit int) error {
-	if limit <= 0 || next.Kept < limit {
-		return nil
-	}
-	for ; next.Pruned <= next.Made; next.Pruned++ {
-		var s Snapshot
-		found, err := tx.Get(tableSnapshot, "", numberKey(next.Pruned), &s)
-		if err != nil {
-			return err
-		}
-		if found && s.Name == "" {
-			unsaved := next.Unsaved
-			err = next.remove(tx, &s)
-			next.Unsaved = unsaved // The snapshot being added will be the latest.
-			return err
-		}
-	}
-	return errAtLimit(limit)
-}
-
 // back returns the snapshot that is a number of steps before the newest.
 func back(book getter, made, steps uint64) (Snapshot, bool, error) {
 	for number := made; number > steps; number-- {

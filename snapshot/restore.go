@@ -47,6 +47,7 @@ func (h *History) RestoreWithin(limit int, target Snapshot, with map[string]*His
 	if err != nil {
 		return result, err
 	}
+	defer h.dropCompanions()
 	defer func() {
 		for _, r := range rewinds {
 			for volume, replacement := range r.replacements {

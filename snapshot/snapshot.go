@@ -24,6 +24,10 @@ type Request struct {
 	Limit int
 	// With has the shared histories to cut at the same instant, by route path.
 	With map[string]*History
+
+	// linker is the history whose snapshot will link to this one, and capped says that it has a Limit.
+	linker ID
+	capped bool
 }
 
 // Snapshot returns once a snapshot is durable that holds every write that had returned before the call.
@@ -32,6 +36,7 @@ func (h *History) Snapshot(request Request) (Snapshot, error) {
 	if err := flush(histories); err != nil {
 		return Snapshot{}, err
 	}
+	defer h.dropCompanions()
 	for _, each := range histories {
 		each.mu.Lock()
 	}
@@ -57,7 +62,8 @@ func (h *History) cutWithLocked(histories []*History, request Request) (*cut, ma
 	}
 	made := map[*History]Snapshot{}
 	for _, shared := range histories[1:] {
-		if made[shared], err = cuts[shared].snapshot(Request{Reason: request.Reason, IfChanged: true}, nil); err != nil {
+		companion := Request{Reason: request.Reason, IfChanged: true, linker: h.id, capped: request.Limit > 0}
+		if made[shared], err = cuts[shared].snapshot(companion, nil); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -87,15 +93,14 @@ func (h *History) admitLocked(request Request) error {
 	return nil
 }
 
-func errAtLimit(limit int) error {
-	return fault.Refused.Errorf("there are %d snapshots already, which is the limit: remove some from the host", limit)
-}
-
 func (c *cut) snapshot(request Request, linked map[string]Snapshot) (Snapshot, error) {
 	h := c.history
 	s := Snapshot{
 		ID: randomID(), History: h.id, Name: request.Name, Time: c.time, Reason: request.Reason, Labels: request.Labels,
 		Volumes: map[string]store.State{}, Linked: map[string]Link{}, Settings: h.Info().Settings,
+	}
+	if request.capped {
+		s.For = request.linker
 	}
 	for route, other := range linked {
 		s.Linked[route] = *other.link()
@@ -121,7 +126,8 @@ func (c *cut) snapshot(request Request, linked map[string]Snapshot) (Snapshot, e
 	slices.Sort(s.Excluded)
 	if request.IfChanged && !next.Unsaved {
 		last, err := h.Resolve(latest)
-		if last.Excluded = s.Excluded; err != nil || maps.Equal(last.Linked, s.Linked) {
+		mayLink := last.For == "" || last.For == request.linker
+		if last.Excluded = s.Excluded; err != nil || (mayLink && maps.Equal(last.Linked, s.Linked)) {
 			return last, err
 		}
 	}
@@ -129,13 +135,16 @@ func (c *cut) snapshot(request Request, linked map[string]Snapshot) (Snapshot, e
 		s.Parents = []Link{*next.Parent}
 	}
 	next.Parent, next.Unsaved = s.link(), false
-	err = c.commit(next, func(tx *catalog.Tx) error {
-		if err := next.makeRoom(tx, request.Limit); err != nil {
-			return err
+	var evicted *Snapshot
+	err = c.commit(next, func(tx *catalog.Tx) (err error) {
+		if evicted, err = next.makeRoom(tx, request.Limit); err == nil {
+			next.add(tx, &s)
 		}
-		next.add(tx, &s)
-		return nil
+		return err
 	})
+	if err == nil && evicted != nil {
+		h.evicted = append(h.evicted, evicted)
+	}
 	return s, err
 }
 

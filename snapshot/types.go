@@ -106,6 +106,8 @@ type Snapshot struct {
 	// History is the one that it belongs to, and Number counts that history's snapshots from 1.
 	History ID     `cbor:"10,keyasint"`
 	Number  uint64 `cbor:"11,keyasint"`
+	// For is the history whose capped snapshot caused this one. No other links to it, so it can go with that snapshot.
+	For ID `cbor:"12,keyasint,omitempty"`
 	// Excluded has the paths that were left out. Only History.Snapshot fills it.
 	Excluded []string `cbor:"-"`
 }

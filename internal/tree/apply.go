@@ -8,12 +8,19 @@ import (
 	"github.com/loamfs/loam/internal/keys"
 )
 
-// A node is what one small change rewrites and one cold lookup reads, against
-// which larger nodes make a shallower tree and compress better.
+// A node is what one small change rewrites and one cold lookup reads. Larger
+// leaves compress better, while inner nodes are mostly hashes.
 const (
-	maxNodeBytes = 12 << 10
-	minNodeBytes = maxNodeBytes / 4
+	leafBytes  = 12 << 10
+	innerBytes = 4 << 10
 )
+
+func nodeBytes(level byte) int {
+	if level == 0 {
+		return leafBytes
+	}
+	return innerBytes
+}
 
 // Edit sets an entry, or deletes its key.
 type Edit struct {
@@ -69,7 +76,7 @@ func (b *builder) rewrite(out []Entry, n *node, edits []Edit) ([]Entry, error) {
 		}
 		var err error
 		// An untouched child is rewritten only to absorb a neighbour that has become too small.
-		if count > 0 || (len(loose) > 0 && totalSize(loose) < minNodeBytes) {
+		if count > 0 || (len(loose) > 0 && totalSize(loose) < nodeBytes(n.level-1)/4) {
 			var child *node
 			if child, err = b.child(n, i); err == nil {
 				loose, err = b.rewrite(loose, child, edits[:count])
@@ -109,7 +116,7 @@ func mergeLeaf(out []Entry, leaf *node, edits []Edit) []Entry {
 // pack stores entries as nodes of about equal size, and appends their parents' entries.
 func (b *builder) pack(parents []Entry, level byte, entries []Entry) ([]Entry, error) {
 	for left := totalSize(entries); len(entries) > 0; {
-		goal := left / ((left + maxNodeBytes - 1) / maxNodeBytes)
+		goal := left / ((left + nodeBytes(level) - 1) / nodeBytes(level))
 		count, size := 0, 0
 		for ; count < len(entries) && size < goal; count++ {
 			size += entries[count].size()

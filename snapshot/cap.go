@@ -1,0 +1,76 @@
+package snapshot
+
+import (
+	"errors"
+
+	"github.com/loamfs/loam/internal/catalog"
+	"github.com/loamfs/loam/internal/fault"
+)
+
+func errAtLimit(limit int) error {
+	return fault.Refused.Errorf("there are %d snapshots already, which is the limit: remove some from the host", limit)
+}
+
+// makeRoom removes and returns the oldest automatic snapshot, if one more would pass a limit.
+func (next *head) makeRoom(tx *catalog.Tx, limit int) (*Snapshot, error) {
+	if limit <= 0 || next.Kept < limit {
+		return nil, nil
+	}
+	for ; next.Pruned <= next.Made; next.Pruned++ {
+		var s Snapshot
+		found, err := tx.Get(tableSnapshot, "", numberKey(next.Pruned), &s)
+		if err != nil {
+			return nil, err
+		}
+		if found && s.Name == "" {
+			unsaved := next.Unsaved
+			err = next.remove(tx, &s)
+			next.Unsaved = unsaved // The snapshot being added will be the latest.
+			return &s, err
+		}
+	}
+	return nil, errAtLimit(limit)
+}
+
+// dropCompanions removes the snapshots of shared histories that only evicted
+// snapshots linked to. Otherwise a sandbox could pass its cap through its memories.
+func (h *History) dropCompanions() {
+	h.mu.Lock()
+	evicted := h.evicted
+	h.evicted = nil
+	h.mu.Unlock()
+	for _, s := range evicted {
+		for _, link := range s.Linked {
+			if err := h.dropCompanion(link); err != nil && !errors.Is(err, fault.NotFound) {
+				h.library.options.Log.Warn("an unused snapshot stays", "history", link.History, "error", err)
+			}
+		}
+	}
+}
+
+func (h *History) dropCompanion(link Link) error {
+	shared, err := h.library.reference(link.History)
+	if err != nil {
+		return err
+	}
+	defer shared.unreference()
+	// The latest stays, because a snapshot that is being made may link to it.
+	companion, err := shared.Resolve(string(link.Snapshot))
+	if err != nil || companion.For != h.id || companion.ID == shared.Info().Latest {
+		return err
+	}
+	h.mu.Lock()
+	remaining, err := h.Log()
+	h.mu.Unlock()
+	for _, s := range remaining {
+		for _, other := range s.Linked {
+			if other == link {
+				return nil
+			}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return shared.RemoveSnapshot(companion.ID)
+}
