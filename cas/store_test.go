@@ -92,6 +92,21 @@ func TestAFlippedByteIsDamageNeverOtherBytes(t *testing.T) {
 	}
 }
 
+func TestStoringADamagedBlobAgainHealsIt(t *testing.T) {
+	home, blob := blobtest.New(t), blobtest.Noise(1, 5000)
+	old := put(t, home, "ann", blob)
+	names, _ := home.Sub("packs").Names()
+	pack, err := home.Sub("packs").Open(names[0])
+	must(t, err)
+	_, err = pack.WriteAt([]byte("damage"), 1000)
+	must(t, errors.Join(err, pack.Close()))
+	for _, ref := range []cas.Ref{put(t, home, "ann", blob), old} {
+		if got, err := get(home, ref); err != nil || !bytes.Equal(got, blob) {
+			t.Fatalf("read %d bytes: %v", len(got), err)
+		}
+	}
+}
+
 func TestAnInsertionMovesOnlyTheCutsNearIt(t *testing.T) {
 	split := func(data []byte) (chunks []string) {
 		must(t, cas.Split(bytes.NewReader(data), func(chunk []byte) error {

@@ -64,12 +64,12 @@ func (w *Writer) Put(blob []byte, hashed int) (Ref, error) {
 	if found {
 		return ref, nil
 	}
-	// If the index cannot answer, a second copy is the safe outcome.
-	if ref, found, _ := w.store.locate(w.key, id); found {
-		return ref, nil
-	}
 	entry := buffers.Get().(*[]byte)
 	defer buffers.Put(entry)
+	// Unless the stored copy verifies, a new one is the safe outcome. It also heals what refers to the old.
+	if ref, found, _ := w.store.locate(w.key, id); found && w.store.load(w.key, ref, entry) == nil {
+		return ref, nil
+	}
 	*entry = encodeEntry((*entry)[:0], w.key, id, blob)
 
 	w.mu.Lock()

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -44,6 +45,7 @@ type Conn struct {
 	session *session
 	expiry  *time.Timer
 	closing sync.Once
+	slow    atomic.Int32 // above zero while its requests have lately been slow
 
 	// serving is held for reading from the read of a request to its reply.
 	serving sync.RWMutex

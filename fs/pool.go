@@ -15,7 +15,8 @@ import (
 
 const (
 	// stallTime is how long one request may keep the others waiting before another reader starts.
-	stallTime = 2 * time.Millisecond
+	stallTime      = 2 * time.Millisecond
+	contentionTime = 50 * time.Millisecond
 	// spareReaders stay parked. More than that exit.
 	spareReaders = 4
 )
@@ -36,6 +37,10 @@ type Pool struct {
 	busy      atomic.Int32  // readers with a request in hand
 	parked    atomic.Int32
 	summons   chan struct{}
+
+	// The connection that was read last, and when that changed. Only the listener uses them.
+	lastDevice int
+	switched   time.Time
 
 	watchdogAsleep atomic.Bool
 	watchdogAlarm  chan struct{}
@@ -139,13 +144,18 @@ func (p *Pool) listenAgain() bool {
 	}
 }
 
-// take gives up the listener's role, for as long as one request takes.
-func (p *Pool) take() {
+// take gives up the listener's role, for as long as one request takes. It reports whether other connections are at work.
+func (p *Pool) take(c *Conn, now time.Time) (contended bool) {
+	if c.device != p.lastDevice {
+		p.lastDevice, p.switched = c.device, now
+	}
+	contended = now.Sub(p.switched) < contentionTime
 	p.taken.Add(1)
 	p.listening.Store(false)
 	if p.watchdogAsleep.Load() && p.watchdogAsleep.CompareAndSwap(true, false) {
 		p.watchdogAlarm <- struct{}{}
 	}
+	return contended
 }
 
 // watchdog summons a listener when there has been none for stallTime. It sleeps while nothing is asked.

@@ -16,6 +16,9 @@ const (
 	pollTime = 200 * time.Microsecond
 	// backlog is how many requests in a row must be waiting already, for one more reader to join.
 	backlog = 16
+	// After a request that took slowTime, a connection's next slowMemory requests do not keep other connections waiting.
+	slowTime   = 300 * time.Microsecond
+	slowMemory = 8
 )
 
 // reader is one thread's buffers.
@@ -99,12 +102,18 @@ func (r *reader) serve(c *Conn) bool {
 		return false
 	}
 	r.request.begin(c, length)
-	r.pool.take()
+	start := time.Now()
+	contended := r.pool.take(c, start)
 	busy := r.pool.busy.Add(1)
-	if r.request.likelyToWait() || (r.waiting >= backlog && int(busy) < runtime.NumCPU()/2) {
+	if r.request.likelyToWait() || (contended && c.slow.Load() > 0) || (r.waiting >= backlog && int(busy) < runtime.NumCPU()/2) {
 		r.pool.summon()
 	}
 	r.request.answer()
 	r.pool.busy.Add(-1)
+	if time.Since(start) > slowTime {
+		c.slow.Store(slowMemory)
+	} else if c.slow.Load() > 0 {
+		c.slow.Add(-1)
+	}
 	return true
 }

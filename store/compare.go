@@ -1,11 +1,10 @@
 package store
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"syscall"
-
-	"github.com/loamfs/loam/internal/tree"
 )
 
 // sameContent reports whether two named files of sealed trees are stored alike.
@@ -21,24 +20,27 @@ func sameContent(first *view, a Ino, second *view, b Ino) (bool, error) {
 	if err != nil || x.Links == 0 || x.Type() != y.Type() || x.Size != y.Size || x.Allocated != y.Allocated || x.Device != y.Device {
 		return false, err
 	}
-	k := kindExtent
 	if x.Type() == syscall.S_IFLNK {
-		k = kindTarget
+		xTarget, _, xErr := first.get(prefixKey(a, kindTarget))
+		yTarget, _, yErr := second.get(prefixKey(b, kindTarget))
+		return xTarget == yTarget, errors.Join(xErr, yErr)
 	}
-	xs, err := first.sealedEntries(a, k)
-	if err != nil {
-		return false, err
+	for offset := int64(0); offset < x.Size; {
+		ys, _, yErr := second.batchOfPieces(&y, offset)
+		var xs []span
+		if xs, offset, err = first.batchOfPieces(&x, offset); err != nil || yErr != nil || !slices.EqualFunc(xs, ys, samePiece) {
+			return false, errors.Join(err, yErr)
+		}
 	}
-	ys, err := second.sealedEntries(b, k)
-	return slices.EqualFunc(xs, ys, func(x, y tree.Entry) bool {
-		return x.Key[prefixSize:] == y.Key[prefixSize:] && x.Value == y.Value && x.Ref.Name == y.Ref.Name
-	}), err
+	return true, nil
 }
 
-func (v *view) sealedEntries(ino Ino, k kind) (entries []tree.Entry, err error) {
-	err = v.base.Scan(prefixKey(ino, k), prefixKey(ino, k+1), func(entry tree.Entry) bool {
-		entries = append(entries, entry)
-		return true
-	})
-	return entries, err
+func samePiece(x, y span) bool {
+	if x.start != y.start || x.end != y.end || (x.chunk == nil) != (y.chunk == nil) {
+		return false
+	}
+	if x.chunk == nil {
+		return bytes.Equal(x.data, y.data)
+	}
+	return x.chunk.Name == y.chunk.Name && x.skip == y.skip
 }

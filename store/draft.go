@@ -41,28 +41,36 @@ func (d Draft) edit(operation func(*tx) error) error {
 	return err
 }
 
-// copyInode makes an inode with the attributes a, and with the content of an
-// inode of another tree. It shares that inode's chunks.
+// importInode runs an operation that calls copyInode, and then gives the new inode
+// the source's extents. It shares their chunks.
+func (d Draft) importInode(from *view, source *Attr, operation func(*tx) error) (Ino, error) {
+	ino, err := d.update(Request{}, operation)
+	for offset := int64(0); err == nil && source.Allocated > 0 && offset < source.Size; {
+		var batch []span
+		if batch, offset, err = from.batchOfPieces(source, offset); err == nil {
+			err = d.edit(func(t *tx) error {
+				for _, s := range batch {
+					s.ino = Ino(ino)
+					t.spans = append(t.spans, s)
+				}
+				return nil
+			})
+		}
+	}
+	return Ino(ino), err
+}
+
+// copyInode makes an inode with the attributes a, and with the link target and
+// extended attributes of an inode of another tree.
 func (t *tx) copyInode(from *view, source Ino, a *Attr) error {
 	t.putAttr(a)
-	t.bytes += a.cost()
-	t.inodes++
+	t.bytes, t.result = t.bytes+a.cost(), uint64(a.Ino)
 	if a.Type() == syscall.S_IFLNK {
 		target, _, err := from.get(prefixKey(source, kindTarget))
 		if err != nil {
 			return err
 		}
 		t.put(prefixKey(a.Ino, kindTarget), target)
-	}
-	if a.Allocated > 0 {
-		err := from.pieces(source, 0, a.Size, func(s span) bool {
-			s.ino = a.Ino
-			t.spans = append(t.spans, s)
-			return true
-		})
-		if err != nil {
-			return err
-		}
 	}
 	return t.copyXattrs(from, source, a)
 }
@@ -93,23 +101,6 @@ func (t *tx) adoptAttrs(ino Ino, from *view, source Attr) error {
 	t.putAttr(&a)
 	t.bytes += a.cost() - old.cost()
 	return t.copyXattrs(from, source.Ino, &a)
-}
-
-// graft copies an inode of another tree to a new name, a directory without its
-// entries. It changes no timestamp.
-func (t *tx) graft(at Place, from *view, source Attr) error {
-	dir, err := t.attr(at.Dir)
-	if err != nil {
-		return err
-	}
-	a := source
-	if a.Ino, a.Links = t.newIno(), 1; a.IsDir() {
-		a.Links, a.Size = 2, 0
-	}
-	t.enter(&dir, at.Name, a.child())
-	t.putAttr(&dir)
-	t.result = uint64(a.Ino)
-	return t.copyInode(from, source.Ino, &a)
 }
 
 // prune removes the name of a file. It changes no timestamp.

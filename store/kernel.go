@@ -84,19 +84,26 @@ func (v *view) orphans() ([]Ino, error) {
 
 // Reclaim frees those of the inodes that are orphans and that the kernel has forgotten.
 func (v *Volume) Reclaim(inos ...Ino) error {
+	reclaimable := func(view view, ino Ino) (bool, error) {
+		_, isOrphan, err := view.get(orphanKey(ino))
+		return isOrphan && (v.kernel == nil || !v.kernel.Knows(ino)), err
+	}
 	for _, ino := range inos {
-		_, err := v.update(Request{}, func(t *tx) error {
-			_, isOrphan, err := t.get(orphanKey(ino))
-			if !isOrphan || (v.kernel != nil && v.kernel.Knows(ino)) {
-				return err
-			}
-			a, err := t.attr(ino)
-			if err != nil {
-				return err
-			}
-			t.delete(orphanKey(ino))
-			return t.free(&a)
-		})
+		// Most are not orphans, and must not wait for a restore or a seal as a change would.
+		ok, err := read(v, func(view view) (bool, error) { return reclaimable(view, ino) })
+		if ok {
+			_, err = v.update(Request{}, func(t *tx) error {
+				if ok, err := reclaimable(t.view, ino); !ok {
+					return err
+				}
+				a, err := t.attr(ino)
+				if err != nil {
+					return err
+				}
+				t.dropOrphan(ino)
+				return t.free(&a)
+			})
+		}
 		if err != nil {
 			return err
 		}

@@ -184,6 +184,9 @@ func checkRestore(t *rapid.T, before, after, want map[string]described, told *In
 		if dir.IsDir() && (before[name].Ino != after[name].Ino) != slices.Contains(slices.Concat(told.Names, told.NewDirectories), at) {
 			t.Fatalf("the invalidation is not exact for %s", name)
 		}
+		if dir.IsDir() && before[name].Ino != after[name].Ino && !slices.Contains(told.Listings, dir.Ino) {
+			t.Fatalf("the kernel keeps a listing with the old %s", name)
+		}
 	}
 }
 
@@ -245,7 +248,7 @@ func audit(t tester, s *Store, state State) {
 			t.Fatalf("the entry and the back-reference of %+v disagree", placeOf(key))
 		}
 	}
-	if used != state.Bytes || int64(len(stored)) != state.Inodes {
+	if used != state.Bytes || int64(1+len(names)+len(orphans)) != state.Inodes {
 		t.Fatalf("the totals are %+v, but the rows hold %d bytes in %d inodes", state, used, len(stored))
 	}
 }

@@ -65,7 +65,7 @@ func (v *Volume) CreateUnnamed(request Request, in Ino, spec NewInode) (Ino, err
 			return err
 		}
 		a, err := t.make(&dir, spec)
-		t.put(orphanKey(a.Ino), linkable)
+		t.addOrphan(a.Ino, linkable)
 		t.putAttr(&a)
 		return err
 	})
@@ -115,6 +115,8 @@ func (v *Volume) Link(request Request, ino Ino, at Place) error {
 			return syscall.EEXIST
 		case a.IsDir():
 			return syscall.EPERM
+		case a.Links >= maxHardLinks:
+			return syscall.EMLINK
 		case a.Links == 0:
 			mark, _, err := t.get(orphanKey(ino))
 			if err != nil {
@@ -123,7 +125,7 @@ func (v *Volume) Link(request Request, ino Ino, at Place) error {
 			if mark != linkable {
 				return syscall.ESTALE // A restore replaced it, and the kernel has yet to hear.
 			}
-			t.delete(orphanKey(ino))
+			t.dropOrphan(ino)
 		}
 		a.Links++
 		t.enter(&dir, at.Name, a.child())

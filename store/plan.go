@@ -21,6 +21,8 @@ type plan struct {
 	changed map[Ino]bool
 	// marked has, by directory, the names that differ or that lead to a changed inode.
 	marked map[Ino]map[string]bool
+	// waiting has the directories still to visit. A tree can be too deep to recurse into.
+	waiting []directories
 	// files has the names at which either tree has a file, to be settled after the walk.
 	files []pairing
 	// becomes maps a changed file of the target to its inode in the result.
@@ -31,6 +33,9 @@ type plan struct {
 	invalidation Invalidation
 	stillOpen    []string
 }
+
+// directories is one directory of the result, and what the two trees have at its path. Either may have none.
+type directories struct{ into, live, target Ino }
 
 // pairing is what the two trees have at one name of the result.
 type pairing struct {
@@ -49,12 +54,14 @@ func (s *Store) newPlan(out *cas.Writer, live, target State, kernel Kernel) (*pl
 }
 
 func (p *plan) run() (State, error) {
-	for _, step := range []func() error{p.markChanges, func() error { return p.directory(Root, Root, Root) }, p.keepFiles, p.settleFiles} {
+	for _, step := range []func() error{p.markChanges, p.walk, p.keepFiles, p.settleFiles} {
 		if err := step(); err != nil {
 			return State{}, err
 		}
 	}
 	slices.Sort(p.stillOpen)
+	slices.Sort(p.invalidation.Listings)
+	p.invalidation.Listings = slices.Compact(p.invalidation.Listings)
 	return p.Finish()
 }
 
@@ -117,8 +124,17 @@ func (p *plan) namesToVisit(live, target Ino) ([]string, error) {
 	return slices.Compact(names), nil
 }
 
-// directory makes the directory into, which was live, hold what target holds.
-func (p *plan) directory(into, live, target Ino) error {
+func (p *plan) walk() error {
+	for p.waiting = []directories{{Root, Root, Root}}; len(p.waiting) > 0; p.waiting = p.waiting[1:] {
+		if err := p.directory(p.waiting[0]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (p *plan) directory(d directories) error {
+	into, live, target := d.into, d.live, d.target
 	names, err := p.namesToVisit(live, target)
 	if err != nil {
 		return err
@@ -149,15 +165,14 @@ func (p *plan) directory(into, live, target Ino) error {
 func (p *plan) visit(pair pairing) error {
 	live, target := pair.live, pair.target
 	if live.isDir() && target.isDir() {
-		return p.directory(live.ino, live.ino, target.ino)
+		p.waiting = append(p.waiting, directories{live.ino, live.ino, target.ino})
+		return nil
 	}
 	if live.isDir() {
 		if err := p.rebind(pair, child{}); err != nil {
 			return err
 		}
-		if err := p.directory(live.ino, live.ino, 0); err != nil {
-			return err
-		}
+		p.waiting = append(p.waiting, directories{live.ino, live.ino, 0})
 		pair.live, pair.visible = child{}, false
 	}
 	if !target.isDir() {
@@ -174,11 +189,15 @@ func (p *plan) visit(pair pairing) error {
 	if pair.live.exists() {
 		p.files = append(p.files, pair)
 	}
-	return p.directory(ino, 0, target.ino)
+	p.waiting = append(p.waiting, directories{ino, 0, target.ino})
+	return nil
 }
 
 // rebind points a name at another inode, or at none.
 func (p *plan) rebind(pair pairing, to child) error {
+	if pair.visible {
+		p.invalidation.Listings = append(p.invalidation.Listings, pair.at.Dir)
+	}
 	switch {
 	case !pair.visible:
 	case !pair.live.exists() && to.isDir():
@@ -278,7 +297,7 @@ func (p *plan) orphan(ino Ino) error {
 		if a.Links = 0; a.IsDir() {
 			a.Size = 0
 		}
-		t.put(orphanKey(ino), "")
+		t.addOrphan(ino, "")
 		t.putAttr(&a)
 		return err
 	})
@@ -303,13 +322,11 @@ func (p *plan) copy(target Ino) (Ino, error) {
 	if err != nil {
 		return 0, err
 	}
-	ino, err := p.update(Request{}, func(t *tx) error {
+	return p.importInode(p.target, &source, func(t *tx) error {
 		a := source
 		if taken {
 			a.Ino = t.newIno()
 		}
-		t.result = uint64(a.Ino)
 		return t.copyInode(p.target, target, &a)
 	})
-	return Ino(ino), err
 }

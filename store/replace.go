@@ -3,11 +3,9 @@ package store
 import (
 	"errors"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/loamfs/loam/cas"
-	"github.com/loamfs/loam/internal/fault"
 )
 
 // Replacement turns a volume, mounted or not, into another state. Its steps are
@@ -111,67 +109,4 @@ func (r *Replacement) End() (err error) {
 		err = v.Reclaim(slices.Concat(r.invalidation.Listings, r.invalidation.Attributes)...)
 	}
 	return err
-}
-
-// keepLocal returns the target with what a restore leaves alone: the live
-// state's excluded files and mount points, and the directories above them.
-func (s *Store) keepLocal(out *cas.Writer, live, target State, rules *Rules) (State, error) {
-	from := s.viewOf(live)
-	excluded, err := from.places(volumeIno, kindExcluded)
-	if err != nil {
-		return target, err
-	}
-	paths := slices.Clone(rules.MountPoints)
-	for _, at := range excluded {
-		path, err := from.path(at)
-		if err != nil {
-			return target, err
-		}
-		paths = append(paths, path)
-	}
-	d, err := s.Draft(out, target)
-	if err == nil {
-		err = d.Configure(Rules{Exclude: rules.Exclude})
-	}
-	for i := 0; err == nil && i < len(paths); i++ {
-		err = d.keep(from, paths[i])
-	}
-	if err != nil {
-		return target, err
-	}
-	return d.Finish()
-}
-
-func (d Draft) keep(from *view, path string) error {
-	source, into := Root, Root
-	for _, name := range components(path) {
-		a, err := from.lookup(Place{source, name})
-		if errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ENOTDIR) {
-			return nil // A mount point that was moved away.
-		} else if err != nil {
-			return err
-		}
-		ino, err := d.update(Request{}, func(t *tx) error {
-			at := Place{into, name}
-			existing, err := t.child(at)
-			switch {
-			case err != nil:
-				return err
-			case existing.exists() && existing.isDir() != a.IsDir():
-				return fault.Conflict.Errorf("%q must stay, as an excluded file or a mount point, but the snapshot has something else at %q: move it away first", path, name)
-			case existing.isDir():
-				t.result = uint64(existing.ino)
-				return nil
-			case existing.exists():
-				if err := t.prune(at); err != nil {
-					return err
-				}
-			}
-			return t.graft(at, from, a)
-		})
-		if source, into = a.Ino, Ino(ino); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -15,9 +15,10 @@ import (
 
 // Limits, which match ext4's where it has one.
 const (
-	MaxName     = 255
-	MaxFileSize = 16 << 40
-	maxTarget   = 4095
+	MaxName      = 255
+	MaxFileSize  = 16 << 40
+	maxTarget    = 4095
+	maxHardLinks = 65000
 )
 
 // Store is what all volumes of a home share.
@@ -37,7 +38,8 @@ type State struct {
 	// NextIno is above every inode number that the volume has used.
 	NextIno Ino   `cbor:"2,keyasint"`
 	Bytes   int64 `cbor:"3,keyasint"`
-	Inodes  int64 `cbor:"4,keyasint"`
+	// Inodes counts each name of a file, as tmpfs does, so that a quota bounds hard links too.
+	Inodes int64 `cbor:"4,keyasint"`
 }
 
 // totals are the parts of a State that every change keeps current.

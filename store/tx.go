@@ -42,7 +42,6 @@ func (t *tx) newIno() Ino {
 }
 
 func (t *tx) newInode(mode, uid, gid uint32) Attr {
-	t.inodes++
 	return Attr{Ino: t.newIno(), Birth: rand.Uint64(), Mode: mode, UID: uid, GID: gid, Atime: t.now, Mtime: t.now, Ctime: t.now}
 }
 
@@ -77,6 +76,7 @@ func (t *tx) liveDirectory(ino Ino) (Attr, error) {
 
 // addName writes the rows of a name. The counts in both inodes are the caller's.
 func (t *tx) addName(at Place, c child) {
+	t.inodes++
 	t.put(entryKey(at.Dir, at.Name), c.encode())
 	t.put(at.key(c.ino, kindParent), "")
 	if !c.isDir() && t.volume.rules.excludes(at.Name) {
@@ -86,11 +86,22 @@ func (t *tx) addName(at Place, c child) {
 
 // dropName reverses addName.
 func (t *tx) dropName(at Place, c child) {
+	t.inodes--
 	t.delete(entryKey(at.Dir, at.Name))
 	t.delete(at.key(c.ino, kindParent))
 	if !c.isDir() && t.volume.rules.excludes(at.Name) {
 		t.delete(at.key(volumeIno, kindExcluded))
 	}
+}
+
+func (t *tx) addOrphan(ino Ino, mark string) {
+	t.inodes++
+	t.put(orphanKey(ino), mark)
+}
+
+func (t *tx) dropOrphan(ino Ino) {
+	t.inodes--
+	t.delete(orphanKey(ino))
 }
 
 // enter adds a name and counts it in its directory, which the caller stores.
@@ -121,7 +132,7 @@ func (t *tx) unlinked(a *Attr) error {
 		if t.volume.kernel == nil {
 			return t.free(a)
 		}
-		t.put(orphanKey(a.Ino), "")
+		t.addOrphan(a.Ino, "")
 	}
 	t.putAttr(a)
 	return nil
@@ -137,7 +148,6 @@ func (t *tx) free(a *Attr) error {
 		t.spans = append(t.spans, hole(a.Ino, 0, MaxFileSize))
 	}
 	t.bytes -= a.cost()
-	t.inodes--
 	return t.dropXattrs(a)
 }
 

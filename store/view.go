@@ -124,6 +124,19 @@ func (v *view) piecesBelow(layers []*layer, ino Ino, start, end int64, visit fun
 	return more, nil
 }
 
+// batchOfPieces returns a bounded number of a file's pieces from an offset on, and the offset after them.
+func (v *view) batchOfPieces(a *Attr, offset int64) (batch []span, next int64, err error) {
+	const batchSize = 4096
+	next = a.Size
+	err = v.pieces(a.Ino, offset, a.Size, func(s span) bool {
+		if batch = append(batch, s); len(batch) == batchSize {
+			next = s.end
+		}
+		return len(batch) < batchSize
+	})
+	return batch, next, err
+}
+
 // attr fails with ESTALE for a number that is not in use, which makes the kernel look the name up again.
 func (v *view) attr(ino Ino) (Attr, error) {
 	value, ok, err := v.get(prefixKey(ino, kindAttr))

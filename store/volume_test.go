@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"syscall"
 	"testing"
@@ -47,6 +48,38 @@ func TestSmallChangesToAHugeFileStoreLittle(t *testing.T) {
 	}
 }
 
+// manyExtents makes a file of 65,536 extents by doubling it.
+func (f *fixture) manyExtents(name string) Ino {
+	ino := f.put(name, blobtest.Noise(1, 2048))
+	f.snapshot()
+	for size := int64(2048); size < 2048<<16; {
+		copied, err := f.CopyRange(Request{}, ino, 0, ino, size, min(size, 2048<<14))
+		must(f.t, err)
+		size += copied
+	}
+	return ino
+}
+
+func TestDeletingManyExtentsTakesLittleMemoryAndRestoresWhole(t *testing.T) {
+	f := simpleFixture(t)
+	f.mount()
+	ino := f.manyExtents("huge")
+	whole := f.snapshot()
+	must(t, f.SetAttr(Request{}, ino, SetSize, Attr{Size: 3000}))
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	state := f.snapshot()
+	if runtime.ReadMemStats(&after); after.TotalAlloc-before.TotalAlloc > 8<<20 {
+		t.Fatalf("the seal allocated %d bytes", after.TotalAlloc-before.TotalAlloc)
+	}
+	audit(t, f.store, state)
+	_, err := f.restore(whole)
+	must(t, err)
+	if audit(t, f.store, f.snapshot()); f.options.State.Bytes != 2048<<16 {
+		t.Fatalf("restored %d bytes", f.options.State.Bytes)
+	}
+}
+
 func TestSealedAppendsDoNotLeaveAnExtentEach(t *testing.T) {
 	f := simpleFixture(t)
 	log := f.put("log", nil)
@@ -55,7 +88,7 @@ func TestSealedAppendsDoNotLeaveAnExtentEach(t *testing.T) {
 		must(t, f.Write(Request{}, log, int64(i)*100, bytes.Repeat([]byte{byte(i)}, 100), 0))
 		state = f.snapshot()
 	}
-	if extents, err := f.store.viewOf(state).sealedEntries(log, kindExtent); err != nil || len(extents) > 3 {
+	if extents, err := f.store.viewOf(state).rows(log, kindExtent); err != nil || len(extents) > 3 {
 		t.Fatalf("%d extents: %v", len(extents), err)
 	}
 }
@@ -105,13 +138,14 @@ func TestExcludedFilesAreInNoSnapshotAndSurviveARestore(t *testing.T) {
 		must(t, f.Configure(Rules{Exclude: []string{".env", "*.pem"}, MountPoints: []string{"nested/route"}}))
 		secret := f.put("app/tmp", []byte("secret"))
 		must(t, f.Rename(Request{}, f.place("app/tmp"), f.place("app/.env"), 0))
+		must(t, f.Link(Request{}, secret, f.place("app/link.pem")))
 		f.put("app/main.go", nil)
 		f.wantPaths(f.store.View(f.snapshot()), "app", "app/main.go", "nested", "nested/route")
 
 		_, err := f.restore(empty)
 		must(t, err)
-		f.wantPaths(f.Volume, "app", "app/.env", "app/early.pem", "nested", "nested/route")
-		if a, _ := f.Resolve("app/.env", false); string(content(t, f.Volume, a.Ino)) != "secret" || (mounted && a.Ino != secret) {
+		f.wantPaths(f.Volume, "app", "app/.env", "app/early.pem", "app/link.pem", "nested", "nested/route")
+		if a, _ := f.Resolve("app/.env", false); string(content(t, f.Volume, a.Ino)) != "secret" || a.Links != 2 || (mounted && a.Ino != secret) {
 			t.Fatal("the excluded file was touched")
 		}
 		state := f.snapshot()
@@ -162,7 +196,7 @@ func TestQuotasRefuseGrowthButNotDeleting(t *testing.T) {
 	must(t, f.Configure(Rules{MaxBytes: 100, MaxInodes: 2}))
 	ino := f.put("file", make([]byte, 100))
 	_, tooMany := f.Create(Request{}, Place{Root, "more"}, NewInode{Mode: syscall.S_IFDIR})
-	for _, err := range []error{tooMany, f.Write(Request{}, ino, 100, []byte("x"), 0), f.SetXattr(Request{}, ino, "user.x", "", 0)} {
+	for _, err := range []error{tooMany, f.Link(Request{}, ino, Place{Root, "link"}), f.Write(Request{}, ino, 100, []byte("x"), 0), f.SetXattr(Request{}, ino, "user.x", "", 0)} {
 		if !errors.Is(err, syscall.EDQUOT) {
 			t.Fatalf("got %v", err)
 		}

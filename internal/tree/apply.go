@@ -5,7 +5,6 @@ import (
 	"sort"
 
 	"github.com/loamfs/loam/cas"
-	"github.com/loamfs/loam/internal/keys"
 )
 
 // A node is what one small change rewrites and one cold lookup reads. Larger
@@ -39,8 +38,45 @@ func (t Tree) Apply(out *cas.Writer, edits []Edit) (Tree, error) {
 	if len(edits) == 0 {
 		return t, nil
 	}
-	b := builder{t, out}
-	root := &node{}
+	b := &builder{t, out}
+	return b.rebuild(func(root *node) ([]Entry, error) { return b.rewrite(nil, root, edits) })
+}
+
+// Clear returns the version without the keys from one up to but not including
+// another. It reads and writes only the nodes at the two edges.
+func (t Tree) Clear(out *cas.Writer, from, to string) (Tree, error) {
+	b := &builder{t, out}
+	return b.rebuild(func(root *node) ([]Entry, error) { return b.clear(nil, root, from, to, false) })
+}
+
+// clear appends the entries that n has outside a range. If within, none of n's keys reaches the range's end.
+func (b *builder) clear(out []Entry, n *node, from, to string, within bool) ([]Entry, error) {
+	first, end := n.childFor(from), n.search(to)
+	if n.level == 0 {
+		first = n.search(from)
+	}
+	var loose []Entry
+	for i := first; i < end && n.level > 0; i++ {
+		below := within || i+1 < end
+		if below && n.key(i) >= from {
+			continue
+		}
+		child, err := b.child(n, i)
+		if err == nil {
+			loose, err = b.clear(loose, child, from, to, below)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	entries := n.appendEntries(nil)
+	out, err := b.pack(append(out, entries[:first]...), n.level-1, loose)
+	return append(out, entries[max(first, end):]...), err
+}
+
+// rebuild returns the tree whose root has the entries that change gives it, with as many levels as they need.
+func (b *builder) rebuild(change func(root *node) ([]Entry, error)) (Tree, error) {
+	t, root := b.Tree, &node{}
 	var err error
 	if !t.root.IsZero() {
 		if root, err = b.load(t.root); err != nil {
@@ -48,7 +84,7 @@ func (t Tree) Apply(out *cas.Writer, edits []Edit) (Tree, error) {
 		}
 	}
 	level := root.level
-	entries, err := b.rewrite(nil, root, edits)
+	entries, err := change(root)
 	for err == nil && level > 0 && len(entries) == 1 {
 		if root, err = b.load(entries[0].Ref); err == nil {
 			level, entries = root.level, root.appendEntries(nil)
@@ -142,41 +178,4 @@ func (b *builder) store(level byte, entries []Entry) (cas.Ref, error) {
 		b.forest.nodes.Set(ref.Name, n)
 	}
 	return ref, err
-}
-
-// Transfer returns an equal tree that needs no key but the writer's and those
-// that keep accepts. A node of an accepted owner is kept with all below it.
-func (t Tree) Transfer(out *cas.Writer, keep func(keys.Owner) bool) (Tree, error) {
-	if t.root.IsZero() {
-		return t, nil
-	}
-	b := builder{t, out}
-	root, err := b.transfer(t.root, keep)
-	return t.forest.Tree(root), err
-}
-
-func (b *builder) transfer(ref cas.Ref, keep func(keys.Owner) bool) (cas.Ref, error) {
-	if keep(ref.Owner()) {
-		return ref, nil
-	}
-	n, err := b.load(ref)
-	if err != nil {
-		return ref, err
-	}
-	entries := n.appendEntries(nil)
-	for i := range entries {
-		ref := &entries[i].Ref
-		if n.level > 0 {
-			*ref, err = b.transfer(*ref, keep)
-		} else if !ref.IsZero() && !keep(ref.Owner()) {
-			err = b.forest.blobs.View(*ref, func(blob []byte) (err error) {
-				*ref, err = b.out.Put(blob, len(blob))
-				return err
-			})
-		}
-		if err != nil {
-			return cas.Ref{}, err
-		}
-	}
-	return b.store(n.level, entries)
 }

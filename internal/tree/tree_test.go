@@ -40,6 +40,7 @@ func TestAgainstAMap(t *testing.T) {
 			}
 			compare(t, current, model)
 			compare(t, before, old)
+			checkClear(t, out, current, maps.Clone(model))
 
 			var got, want []string
 			for _, edit := range edits {
@@ -52,6 +53,17 @@ func TestAgainstAMap(t *testing.T) {
 			}
 		}
 	})
+}
+
+func checkClear(t *rapid.T, out *cas.Writer, tree Tree, model map[string]string) {
+	start := rapid.IntRange(0, 800).Draw(t, "clear")
+	from, to := longKey(start), longKey(start+rapid.IntRange(0, 1200).Draw(t, "length"))
+	cleared, err := tree.Clear(out, from, to)
+	if err != nil {
+		t.Fatal(err)
+	}
+	maps.DeleteFunc(model, func(key, _ string) bool { return key >= from && key < to })
+	compare(t, cleared, model)
 }
 
 func compare(t *rapid.T, tree Tree, model map[string]string) {
