@@ -122,7 +122,7 @@ func TestRunGivesAShellItsTerminal(t *testing.T) {
 	talk.await("^C")
 	talk.say("echo status $?\n")
 	talk.await("status 130")
-	talk.say("kill -KILL %1; wait; exit 5\n")
+	talk.say("exec sh -c 'exit 5'\n") // bash's own exit refuses while it has a stopped job
 	wantEqual(t, "exit code", talk.exitCode(), 5)
 }
 
