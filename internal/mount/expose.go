@@ -42,6 +42,14 @@ func (p part) place() string {
 
 func (t *Table) expose(plan Plan) (Exposed, error) {
 	s := t.stage(plan.ID)
+	for _, route := range plan.Routes {
+		if route.Kind != Host {
+			continue
+		}
+		if err := t.checkHostDir(route); err != nil {
+			return Exposed{}, err
+		}
+	}
 	if err := os.MkdirAll(t.stages(), 0o700); err != nil {
 		return Exposed{}, err
 	}
@@ -128,7 +136,7 @@ func (p part) bindIn(dir string) error {
 	if p.Path == "/" {
 		attributes = unix.MOUNT_ATTR_NODEV
 	}
-	tree, err := p.clone(attributes)
+	tree, err := p.clone(unix.AT_RECURSIVE, attributes)
 	if err != nil {
 		return err
 	}

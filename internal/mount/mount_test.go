@@ -98,10 +98,14 @@ func TestExposeAndWithdraw(t *testing.T) {
 	secrets, err := filepath.EvalSymlinks(h.stage("one").secrets())
 	h.must(err)
 
+	nested := h.dir + "/out"
+	if privileged() {
+		nested = h.stage("one").path("host-0")
+	}
 	flags := strings.Join(Flags(exposed.Binds), " ")
 	for _, want := range []string{
 		`type=bind,"src=` + exposed.Dir + `/secrets",dst=/secrets,readonly`,
-		`type=bind,src=` + h.dir + `/out,dst=/workspace/deep/out`,
+		`type=bind,src=` + nested + `,dst=/workspace/deep/out`,
 	} {
 		if !strings.Contains(flags, want) {
 			t.Errorf("%s is missing from %s", want, flags)

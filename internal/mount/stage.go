@@ -42,10 +42,10 @@ func digest(path string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byt
 
 // source returns the directory behind the index'th route.
 func (s stage) source(index int, route Route) string {
-	switch route.Kind {
-	case Scratch:
-		return s.path(fmt.Sprintf("scratch-%d", index))
-	case Secret:
+	switch {
+	case route.Kind == Scratch, route.Kind == Host && privileged():
+		return s.path(fmt.Sprintf("%s-%d", route.Kind, index))
+	case route.Kind == Secret:
 		return s.secrets()
 	default:
 		return route.Source
@@ -63,7 +63,9 @@ func (s stage) prepare(plan Plan) error {
 		case Volume:
 			raiseReadAhead(route.Source)
 		case Host:
-			err = checkHostDir(route)
+			if privileged() {
+				err = bindHostDir(route.Source, s.source(i, route))
+			}
 		case Scratch:
 			err = s.prepareScratch(s.source(i, route), route, plan)
 		case Secret:
@@ -74,13 +76,6 @@ func (s stage) prepare(plan Plan) error {
 		}
 	}
 	return s.writeSecrets(plan)
-}
-
-func checkHostDir(route Route) error {
-	if info, err := os.Stat(route.Source); err != nil || !info.IsDir() {
-		return fault.NotFound.Errorf("the route %q needs the host directory %q; create it or change the route", route.Path, route.Source)
-	}
-	return nil
 }
 
 // prepareScratch makes a native directory. That has no quota, so a route with one gets a tmpfs.

@@ -5,6 +5,7 @@
 //	mounts/volumes/ID           a volume, of type fuse.loam
 //	mounts/stages/ID/control    the sandbox's socket and the loam binary
 //	mounts/stages/ID/scratch-N  a scratch route
+//	mounts/stages/ID/host-N     a host route, without the mounts below it
 //	mounts/stages/ID/secrets    memory that holds the secrets
 //	mounts/stages/ID/root       the sandbox's directory, unless the user named one
 //	mounts/stages/ID/dirs       a link to each directory that the user named

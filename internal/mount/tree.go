@@ -10,10 +10,10 @@ import (
 )
 
 // Clone returns a detached copy of the mounts at and below the bind's source.
-func (b Bind) Clone() (*os.File, error) { return b.clone(0) }
+func (b Bind) Clone() (*os.File, error) { return b.clone(unix.AT_RECURSIVE, 0) }
 
-func (b Bind) clone(attributes uint64) (*os.File, error) {
-	fd, err := unix.OpenTree(unix.AT_FDCWD, b.Source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+func (b Bind) clone(flags uint, attributes uint64) (*os.File, error) {
+	fd, err := unix.OpenTree(unix.AT_FDCWD, b.Source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|flags)
 	if err != nil {
 		return nil, fmt.Errorf("cannot bind %q: %w", b.Source, err)
 	}
