@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/daemon"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/mount"
 	"github.com/loamfs/loam/internal/ref"
 )
 
@@ -110,10 +112,20 @@ func (in *invocation) location() (options daemon.Options, err error) {
 	return options, err
 }
 
+// socket returns the socket that was named or, inside a sandbox with no home named, its own; or "".
+func (in *invocation) socket() string {
+	if in.String("socket") == "" && in.String("home") == "" {
+		if _, err := os.Stat(mount.SocketPath); err == nil {
+			return mount.SocketPath
+		}
+	}
+	return in.String("socket")
+}
+
 // withDaemon gives an action a client of the daemon.
 func withDaemon(action func(*invocation, *client.Client) error) func(*invocation) error {
 	return func(in *invocation) error {
-		socket, tenant := in.String("socket"), in.String("tenant")
+		socket, tenant := in.socket(), in.String("tenant")
 		if socket == "" {
 			location, err := in.location()
 			if err != nil {
@@ -133,7 +145,7 @@ func withDaemon(action func(*invocation, *client.Client) error) func(*invocation
 // ensureDaemon starts a daemon if none runs. A socket named without a home
 // belongs to a daemon that this process knows too little to start.
 func (in *invocation) ensureDaemon() error {
-	if in.String("socket") != "" && in.String("home") == "" {
+	if in.socket() != "" && in.String("home") == "" {
 		return nil
 	}
 	location, err := in.location()

@@ -17,7 +17,7 @@ func historyCommands() []command {
 	return []command{
 		{
 			name: "snapshot", operands: "REF [NAME]", summary: "take a snapshot", example: "loam snapshot demo before-refactor", action: withDaemon(takeSnapshot),
-			flags: []cli.Flag{repeatable("label", "label it with `KEY=VALUE`"), toggle("if-changed", "give the latest snapshot if nothing changed since")},
+			flags: []cli.Flag{repeatable("label", "label it with `KEY=VALUE`"), toggle("if-changed", "with no name or label, give the latest snapshot if nothing changed since")},
 		},
 		{
 			name: "fork", operands: "REF NEW", summary: "make a copy-on-write copy of a sandbox or a drive", example: "loam fork demo@before-refactor try --count 8", action: withDaemon(fork),

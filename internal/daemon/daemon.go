@@ -37,6 +37,8 @@ type Options struct {
 	Policy       string
 	VolumePlugin string
 	Group        string
+
+	RememberPolicy bool // Run tells the worker that Policy came from the flag.
 }
 
 // DefaultHome is the home of a user who names none.
@@ -74,10 +76,9 @@ func Run(options Options) (err error) {
 	if err != nil {
 		return err
 	}
-	options.Policy = cmp.Or(options.Policy, config.Policy)
 	options.VolumePlugin = cmp.Or(options.VolumePlugin, config.VolumePlugin)
 	options.Group = cmp.Or(options.Group, config.Group)
-	if _, err := options.loadPolicy(); err != nil {
+	if err := options.choosePolicy(config.Policy); err != nil {
 		return err
 	}
 	// The directory that the daemon was started in may be a mount that must stay free to go.
@@ -93,13 +94,6 @@ func Run(options Options) (err error) {
 		return err
 	}
 	return supervisor.Run(supervisor.Config{Home: options.Home, Sockets: sockets, WorkerArgs: []string{string(encoded)}, Log: newLog()})
-}
-
-func (o Options) loadPolicy() (*policy.Policy, error) {
-	if o.Policy == "" {
-		return policy.Default(), nil
-	}
-	return policy.Load(o.Policy)
 }
 
 // Detach starts a daemon in the background and returns once it is ready.

@@ -98,6 +98,11 @@ func (w *worker) start() error {
 	if w.library, err = snapshot.Open(home, snapshot.Options{Log: w.log, UserQuota: rules.UserQuota, TenantQuota: rules.TenantQuota}); err != nil {
 		return err
 	}
+	if _, takingOver := held[policyDeposit]; !takingOver {
+		if err := w.options.rememberPolicy(); err != nil {
+			return err
+		}
+	}
 	if w.pool, err = fs.NewPool(w.log); err != nil {
 		return err
 	}
