@@ -11,7 +11,7 @@ type SnapshotRequest struct {
 	Ref       string            `json:"ref"`
 	Name      string            `json:"name,omitempty" doc:"Without one the snapshot is automatic."`
 	Labels    map[string]string `json:"labels,omitempty"`
-	IfChanged bool              `json:"if_changed,omitempty" doc:"Return the latest snapshot if nothing changed since."`
+	IfChanged bool              `json:"if_changed,omitempty" doc:"Return the latest snapshot if nothing changed since. A name or labels always make a new one."`
 }
 
 // Snapshot is an immutable state of a sandbox, a drive or a user's memories.

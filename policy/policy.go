@@ -6,6 +6,7 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -46,6 +47,7 @@ type Socket struct {
 	MaxConnections    int
 	RequestsPerSecond int
 	MaxSnapshots      int
+	MaxArtifacts      int // versions
 }
 
 // Verb is a kind of request on a sandbox's own socket.
@@ -79,6 +81,7 @@ func Default() *Policy {
 			MaxConnections:    16,
 			RequestsPerSecond: 50,
 			MaxSnapshots:      1000,
+			MaxArtifacts:      1000,
 		},
 		Retention: Retention{KeepLast: 20, KeepWithin: day, ExpireAfter: 30 * day},
 	}
@@ -136,20 +139,26 @@ func (p *Policy) grant(asked Route) (Route, error) {
 		return Route{}, fault.Refused.Errorf("the policy does not allow the host directory %q; list it in host_sources under [sandbox]", asked.Source)
 	case asked.Backend == Volume && asked.Scope == ScopeTenant && !same:
 		return Route{}, fault.Refused.Errorf("only the policy can share the volume %q across a tenant; attach a drive instead", asked.Path)
-	case !p.stated[asked.Path]:
-		return asked, nil
-	case exceeds(asked.Quota, own.Quota) || exceeds(asked.Inodes, own.Inodes):
-		return Route{}, fault.Refused.Errorf("the quota asked for %q is above the policy's; lower it or leave it out", asked.Path)
+	case p.stated[asked.Path]:
+		asked.ReadOnly = asked.ReadOnly || own.ReadOnly
+		return asked.limitedBy(own)
 	}
-	if asked.Quota == 0 {
-		asked.Quota = own.Quota
+	// A scratch route takes no quota from a volume, because that would move it into memory.
+	outer, _, nested := p.Routes.Find(asked.Path)
+	if nested && (asked.Backend == Volume || asked.Backend == Drive || asked.Backend == Scratch && outer.Backend == Scratch) {
+		return asked.limitedBy(outer)
 	}
-	if asked.Inodes == 0 {
-		asked.Inodes = own.Inodes
-	}
-	asked.ReadOnly = asked.ReadOnly || own.ReadOnly
-	asked.Exclude = slices.Compact(slices.Sorted(slices.Values(slices.Concat(own.Exclude, asked.Exclude))))
 	return asked, nil
+}
+
+// limitedBy returns r with the quotas and patterns of the policy's route at or around it.
+func (r Route) limitedBy(own Route) (Route, error) {
+	if exceeds(r.Quota, own.Quota) || exceeds(r.Inodes, own.Inodes) {
+		return Route{}, fault.Refused.Errorf("the quota asked for %q is above the policy's; lower it or leave it out", r.Path)
+	}
+	r.Quota, r.Inodes = cmp.Or(r.Quota, own.Quota), cmp.Or(r.Inodes, own.Inodes)
+	r.Exclude = slices.Compact(slices.Sorted(slices.Values(slices.Concat(own.Exclude, r.Exclude))))
+	return r, nil
 }
 
 func exceeds(asked, limit int64) bool { return limit > 0 && asked > limit }
@@ -194,12 +203,13 @@ func readPolicy(doc *document) (*Policy, error) {
 	read(quota, "user", &p.UserQuota, size)
 	read(quota, "tenant", &p.TenantQuota, size)
 
-	socket := top.table("socket", "verbs", "max_request_size", "max_connections", "requests_per_second", "max_snapshots")
+	socket := top.table("socket", "verbs", "max_request_size", "max_connections", "requests_per_second", "max_snapshots", "max_artifacts")
 	readList(socket, "verbs", &p.Socket.Verbs, keyword(allVerbs...))
 	read(socket, "max_request_size", &p.Socket.MaxRequestBytes, size)
 	read(socket, "max_connections", &p.Socket.MaxConnections, atLeast[int](1))
 	read(socket, "requests_per_second", &p.Socket.RequestsPerSecond, atLeast[int](1))
 	read(socket, "max_snapshots", &p.Socket.MaxSnapshots, atLeast[int](1))
+	read(socket, "max_artifacts", &p.Socket.MaxArtifacts, atLeast[int](1))
 
 	retention := top.table("retention", "keep_last", "keep_within", "expire_after")
 	read(retention, "keep_last", &p.Retention.KeepLast, atLeast[int](0))

@@ -95,7 +95,7 @@ func TestPolicyAsPeopleSaveIt(t *testing.T) {
 		UserQuota:    20_000_000_000,
 		TenantQuota:  1 << 40,
 		HostSources:  []string{"/srv/models"},
-		Socket:       Socket{Verbs: []Verb{VerbSnapshot, VerbFork}, MaxRequestBytes: 64 << 10, MaxConnections: 4, RequestsPerSecond: 10, MaxSnapshots: 100},
+		Socket:       Socket{Verbs: []Verb{VerbSnapshot, VerbFork}, MaxRequestBytes: 64 << 10, MaxConnections: 4, RequestsPerSecond: 10, MaxSnapshots: 100, MaxArtifacts: 1000},
 		Retention:    Retention{KeepLast: 5, KeepWithin: 12 * time.Hour, ExpireAfter: 60 * day},
 		stated:       map[string]bool{"/data": true, "/memories": true, "/outputs": true, "/workspace": true, "/workspace/outputs": true},
 	}

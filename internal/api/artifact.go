@@ -28,7 +28,7 @@ func (s *Server) artifactRoutes() {
 			if err != nil {
 				return client.Artifact{}, err
 			}
-			return s.Artifacts.Promote(ctx, c.tenant, r, req)
+			return s.Artifacts.Promote(ctx, c.tenant, r, req, c.limits)
 		})
 	handle(s, route{"list-artifacts", http.MethodGet, "/artifacts", policy.VerbArtifact, "List the newest version of each artifact"},
 		func(_ context.Context, c *caller, in *artifactListParams) ([]client.Artifact, error) {

@@ -53,6 +53,27 @@ func TestAUserMayHaveAnAtSign(t *testing.T) {
 	}
 }
 
+func TestIfChangedStillMakesANameOrALabel(t *testing.T) {
+	f, ctx, labels := newFixture(t, nil), t.Context(), map[string]string{"a": "b"}
+	f.create("demo", client.Options{})
+	must(f.host.Snapshot(ctx, client.SnapshotRequest{Ref: "demo"}))
+	for _, req := range []client.SnapshotRequest{{Name: "v1"}, {Labels: labels}, {}} {
+		req.Ref, req.IfChanged = "demo", true
+		must(f.host.Snapshot(ctx, req))
+	}
+	if log := must(f.host.Log(ctx, "demo", nil)); len(log) != 3 || log[0].Labels["a"] != "b" || log[1].Name != "v1" {
+		t.Errorf("the log has %+v", log)
+	}
+}
+
+func TestAMissingSourceIsNotFound(t *testing.T) {
+	f, absent := newFixture(t, nil), filepath.Join(t.TempDir(), "absent")
+	for _, entry := range []policy.Entry{{File: absent}, {Dir: absent}, {Tar: absent}} {
+		entry.Path = "/workspace/a"
+		wantCode(t, client.NotFound, second(f.host.Create(t.Context(), client.OpenRequest{Sandbox: "demo", Options: client.Options{Manifest: manifestOf(entry)}})))
+	}
+}
+
 func TestRacingForksTakeDistinctFreeNames(t *testing.T) {
 	f := newFixture(t, nil)
 	f.create("demo", client.Options{})
@@ -80,12 +101,12 @@ func TestEverySnapshotOfASandboxForksWithItsDrive(t *testing.T) {
 	f.create("demo", client.Options{User: "alice", Drives: attach})
 	must(f.host.Snapshot(ctx, client.SnapshotRequest{Ref: "demo", Name: "v1"}))
 	must(f.host.Fork(ctx, client.ForkRequest{Ref: must(f.host.Restore(ctx, "demo@v1")).Undo, Name: "given", User: "bob"}))
+	must(f.host.Remove(ctx, "demo", false))
 	must(f.host.Remove(ctx, "drive/data", false))
 	f.wantFile("given", "/data/a", "A")
 	if bobs := must(f.host.List(ctx, "bob")); len(bobs) != 2 || bobs[1].Ref != "drive/data.given" {
 		t.Errorf("bob has %v", bobs)
 	}
-	must(f.host.Snapshot(ctx, client.SnapshotRequest{Ref: "demo"}))
 }
 
 func TestArtifactsOutliveTheirSandboxAndReserveItsName(t *testing.T) {

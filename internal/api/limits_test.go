@@ -98,6 +98,26 @@ func TestAtTheCapAutomaticSnapshotsGoAndNamedOnesAreRefused(t *testing.T) {
 	}
 }
 
+func TestPromotionsFromInsideAreCapped(t *testing.T) {
+	f, ctx := newFixture(t, func(p *policy.Policy) { p.Socket.MaxArtifacts = 2 }), t.Context()
+	inside := client.New(f.ownSocket("mine"), "")
+	named := func(name string) client.PromoteRequest {
+		return client.PromoteRequest{Sandbox: "mine", Path: "a", Name: name}
+	}
+	for range 2 { // A new sandbox of the same name starts from nothing.
+		f.create("mine", client.Options{}, file("/workspace/a", "A"))
+		must(inside.Promote(ctx, named("one")))
+		must(f.host.Promote(ctx, named("one")))
+		must(inside.Promote(ctx, named("two")))
+		wantCode(t, client.Refused, second(inside.Promote(ctx, named("one"))))
+		wantCode(t, client.Refused, second(inside.Promote(ctx, named("three"))))
+		must(f.host.Promote(ctx, named("one")))
+		if removed := must(f.host.Remove(ctx, "mine", true)); removed.Artifacts != 4 {
+			t.Errorf("got %+v", removed)
+		}
+	}
+}
+
 func TestForksFromInsideAreCapped(t *testing.T) {
 	f := newFixture(t, func(p *policy.Policy) { allVerbs(p); p.Socket.MaxSnapshots = 3 })
 	f.create("mine", client.Options{})

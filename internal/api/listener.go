@@ -52,7 +52,7 @@ func (s *Server) Serve(socket net.Listener, handler http.Handler) { s.listen(soc
 func (s *Server) ServeSandbox(self sandbox.Self, socket net.Listener) (stop func()) {
 	limits := s.Socket
 	requests := rate.NewLimiter(rate.Limit(limits.RequestsPerSecond), 2*limits.RequestsPerSecond)
-	who := caller{tenant: self.Tenant, self: &self.Ref, limits: sandbox.Limits{Snapshots: limits.MaxSnapshots, OwnOnly: true}}
+	who := caller{tenant: self.Tenant, self: &self.Ref, limits: sandbox.Limits{Snapshots: limits.MaxSnapshots, Artifacts: limits.MaxArtifacts, OwnOnly: true}}
 	return s.listen(socket, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case connectionOf(r).surplus:

@@ -23,6 +23,7 @@ const (
 	versionTable = "artifact"        // Group: the sandbox. Key: versionKey. Value: record.
 	newestTable  = "artifact-newest" // Group: the sandbox. Key: the name. Value: pointer.
 	idTable      = "artifact-id"     // Key: the id. Value: pointer.
+	insideTable  = "artifact-inside" // Key: the sandbox. Value: how many versions it promoted itself.
 )
 
 const contentPath = "/content"
@@ -217,6 +218,7 @@ func (s *Store) RemoveWith(tenant string, r ref.Ref) (removed int, err error) {
 		}
 		removed = len(records)
 		return ledger.Update(func(tx *snapshot.LedgerTx) error {
+			tx.Delete(insideTable, "", r.Name)
 			for _, each := range records {
 				a := each.Artifact
 				tx.Delete(versionTable, a.Sandbox, pointer{a.Sandbox, a.Name, a.Version}.versionKey())

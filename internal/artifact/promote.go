@@ -32,7 +32,7 @@ const (
 
 // Promote publishes a file of the sandbox r as the next version of an artifact.
 // The artifact shares the file's chunks.
-func (s *Store) Promote(ctx context.Context, tenant string, r ref.Ref, req client.PromoteRequest) (a client.Artifact, err error) {
+func (s *Store) Promote(ctx context.Context, tenant string, r ref.Ref, req client.PromoteRequest, limits sandbox.Limits) (a client.Artifact, err error) {
 	if err := cmp.Or(checkType(req.Type), ref.CheckPairs("metadata", req.Meta)); err != nil {
 		return a, err
 	}
@@ -53,7 +53,7 @@ func (s *Store) Promote(ctx context.Context, tenant string, r ref.Ref, req clien
 		if err := s.sandboxes.Reserve(tenant, sandbox.Reservation{Sandbox: r.Name, User: output.User}); err != nil {
 			return err
 		}
-		return s.publish(tenant, output, &a)
+		return s.publish(tenant, output, &a, limits.Artifacts)
 	})
 	return a, err
 }
@@ -96,12 +96,15 @@ func hash(ctx context.Context, a *client.Artifact, content *io.SectionReader) er
 }
 
 // publish gives a its version and commits it, in one record.
-func (s *Store) publish(tenant string, output sandbox.Output, a *client.Artifact) error {
+func (s *Store) publish(tenant string, output sandbox.Output, a *client.Artifact, limit int) error {
 	ledger, err := s.library.Ledger(tenant, output.User)
 	if err != nil {
 		return err
 	}
 	return ledger.Update(func(tx *snapshot.LedgerTx) error {
+		if err := count(tx, a.Sandbox, limit); err != nil {
+			return err
+		}
 		p := pointer{Sandbox: a.Sandbox, Name: a.Name}
 		if _, err := tx.Get(newestTable, a.Sandbox, a.Name, &p); err != nil {
 			return err
@@ -113,6 +116,22 @@ func (s *Store) publish(tenant string, output sandbox.Output, a *client.Artifact
 		tx.Put(idTable, "", a.ID, p)
 		return nil
 	})
+}
+
+// count adds a version to those that a sandbox promoted under a limit, if there is one.
+func count(tx *snapshot.LedgerTx, name string, limit int) error {
+	if limit == 0 {
+		return nil
+	}
+	var made int
+	if _, err := tx.Get(insideTable, "", name, &made); err != nil {
+		return err
+	}
+	if made >= limit {
+		return fault.Refused.Errorf("a sandbox may promote %d artifact versions from inside; promote from the host, or raise max_artifacts in the policy", limit)
+	}
+	tx.Put(insideTable, "", name, made+1)
+	return nil
 }
 
 func newID() string {

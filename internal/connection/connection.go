@@ -25,8 +25,7 @@ import (
 // Why Open refuses to share a connection.
 var (
 	ErrOtherWriter = errors.New("the volume has its one writer already")
-	ErrOtherOwner  = errors.New("the volume is being written under another owner")
-	ErrOtherReader = errors.New("the volume is being read under another owner")
+	ErrOtherOwner  = errors.New("the volume is mounted under another owner")
 )
 
 // Keeper holds descriptors for the next worker.
@@ -132,6 +131,28 @@ func (t *Table) Open(ctx context.Context, user string, access Access, spec Spec,
 	return t.mounts.VolumeDir(id), nil
 }
 
+// Follow makes user a reader of a live volume, if a writer has it open under the
+// same owner. A reader never opens one, or it would fix the owner for the writer.
+func (t *Table) Follow(user string, spec Spec) (dir string, ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	c := t.open[spec.ID()]
+	if c == nil || c.spec.Owner != spec.Owner || len(c.writers()) == 0 {
+		return "", false
+	}
+	c.users[user] = max(c.users[user], Read)
+	return t.mounts.VolumeDir(c.id), true
+}
+
+func (c *connection) writers() (users []string) {
+	for user, access := range c.users {
+		if access > Read {
+			users = append(users, user)
+		}
+	}
+	return users
+}
+
 func (c *connection) admit(user string, access Access, owner client.Owner) error {
 	others := Read
 	for other, theirs := range c.users {
@@ -142,12 +163,10 @@ func (c *connection) admit(user string, access Access, owner client.Owner) error
 	switch {
 	case min(access, others) > Read && max(access, others) == WriteAlone:
 		return ErrOtherWriter
-	case owner == c.spec.Owner:
-		return nil
-	case others > Read:
+	case owner != c.spec.Owner:
 		return ErrOtherOwner
 	}
-	return ErrOtherReader
+	return nil
 }
 
 func (t *Table) serve(ctx context.Context, c *connection, volume *store.Volume) (err error) {
@@ -248,17 +267,13 @@ func (t *Table) Split(user string) (alone, shared []string) {
 }
 
 // Writers returns the mounts that may write to a live volume.
-func (t *Table) Writers(history snapshot.ID, volume string) (users []string) {
+func (t *Table) Writers(history snapshot.ID, volume string) []string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if c := t.open[Spec{History: history, Volume: volume}.ID()]; c != nil {
-		for user, access := range c.users {
-			if access > Read {
-				users = append(users, user)
-			}
-		}
+		return c.writers()
 	}
-	return users
+	return nil
 }
 
 // FinishTakeover aborts the inherited connections that no mount claimed, and returns the ids of the rest.

@@ -23,7 +23,7 @@ func TestWhoMayShareAConnection(t *testing.T) {
 		{WriteAlone, WriteAlone, agent, ErrOtherWriter},
 		{Write, Write, agent, ErrOtherOwner},
 		{WriteAlone, Read, agent, ErrOtherOwner},
-		{Read, Read, agent, ErrOtherReader},
+		{Read, WriteAlone, agent, ErrOtherOwner},
 	} {
 		shared := connection{spec: Spec{Owner: root}, users: map[string]Access{"first": c.present}}
 		if got := shared.admit("second", c.asked, c.owner); !errors.Is(got, c.want) {

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -81,6 +82,11 @@ func (m *Manager) create(ctx context.Context, req request) error {
 			return err
 		}
 	}
+	for path, first := range spec.Volumes {
+		if err := checkMountPoints(m.library.View(first), s.Routes, path); err != nil {
+			return err
+		}
+	}
 	if err := m.ensureShared(req.tenant, user, s.routes()); err != nil {
 		return err
 	}
@@ -113,7 +119,7 @@ func (m *Manager) inherit(spec *snapshot.Spec, s settings, from ref.Ref) (settin
 	if from.Kind == ref.Memories {
 		return s, fault.Usage.Errorf("--from takes a sandbox or a drive; for a copy of the memories use --memories fork")
 	}
-	source, err := m.open(spec.Name.Tenant, from)
+	source, err := m.openSource(spec.Name.Tenant, from)
 	if err != nil {
 		return s, err
 	}
@@ -193,7 +199,9 @@ func fillEntry(ctx context.Context, volume *store.Volume, path string, entry pol
 		return fill.Git(ctx, volume, path, entry.Git, entry.Ref)
 	case entry.Tar != "":
 		archive, err := os.Open(entry.Tar)
-		if err != nil {
+		if errors.Is(err, os.ErrNotExist) {
+			return fault.NotFound.Errorf("%q does not exist on the host", entry.Tar)
+		} else if err != nil {
 			return err
 		}
 		defer archive.Close()

@@ -51,7 +51,7 @@ func (m *Manager) extractDir(tenant, from string) (store.State, error) {
 	if err != nil {
 		return store.State{}, err
 	}
-	st, err := m.open(tenant, r)
+	st, err := m.openSource(tenant, r)
 	if err != nil {
 		return store.State{}, err
 	}

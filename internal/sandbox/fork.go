@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/loamfs/loam/client"
@@ -31,7 +32,7 @@ func (m *Manager) Fork(tenant string, r ref.Ref, req client.ForkRequest, limits 
 	if err := m.checkForkCount(tenant, r, max(req.Count, 1), limits); err != nil {
 		return client.Forked{}, err
 	}
-	source, err := m.open(tenant, r)
+	source, err := m.openSource(tenant, r)
 	if err != nil {
 		return client.Forked{}, err
 	}
@@ -103,7 +104,7 @@ func (m *Manager) checkForkDrives(source *state, user string) (err error) {
 		} else if r.Backend == policy.Drive && user != source.info.User {
 			_, err = m.checkDrive(source.tenant, user, r)
 		}
-		if err != nil {
+		if err != nil && !errors.Is(err, fault.NotFound) { // A fork does without a drive that has gone.
 			return err
 		}
 	}
@@ -170,7 +171,10 @@ func (m *Manager) forkTemplate(source *state, req client.ForkRequest) (snapshot.
 	if sameUser {
 		spec.Lineage = source.info.Lineage
 	}
-	s := source.settings
+	s, err := source.withoutGoneReaders()
+	if err != nil {
+		return spec, s, err
+	}
 	s.Ephemeral, s.SettingUp, s.Memories = false, false, cmp.Or(req.Memories, s.Memories)
 	for _, r := range s.Routes {
 		// Forked memories go on in a fork that keeps them forked, and never reach another user.
@@ -184,25 +188,47 @@ func (m *Manager) forkTemplate(source *state, req client.ForkRequest) (snapshot.
 	return spec, s, err
 }
 
+// withoutGoneReaders returns a snapshot's settings, less the read-only drives that no longer exist.
+func (st *state) withoutGoneReaders() (settings, error) {
+	s := st.settings
+	for _, r := range st.settings.Routes {
+		if r.Backend != policy.Drive || !r.ReadOnly {
+			continue
+		}
+		if p, err := st.place(r); err != nil {
+			return s, err
+		} else if !p.gone {
+			continue
+		}
+		isGone := func(other policy.Route) bool { return other.Path == r.Path }
+		s.Routes, s.Added = slices.DeleteFunc(slices.Clone(s.Routes), isGone), slices.DeleteFunc(slices.Clone(s.Added), isGone)
+		if r.Path == policy.Workspace {
+			s.Routes = s.Routes.With(policy.Route{Path: r.Path, Backend: policy.Volume, Scope: policy.ScopeSandbox})
+		}
+	}
+	return s, nil
+}
+
 func forkedDrive(r policy.Route, fork string) ref.Ref {
 	return ref.Ref{Kind: ref.Drive, Name: r.Source + "." + fork}
 }
 
 // forkDrive describes the copy of a writable drive that the fork named fork gets.
 func (m *Manager) forkDrive(source *state, r policy.Route, fork, user string) (snapshot.Spec, error) {
-	link, ok := source.snapshot.Linked[r.Path]
-	if !ok {
-		return snapshot.Spec{}, fault.NotFound.Errorf("the drive at %q was missing when %q was taken; make it again and fork the live state", r.Path, source.ref)
-	}
 	p, err := source.place(r)
 	if err != nil {
 		return snapshot.Spec{}, err
+	}
+	name := nameOf(source.tenant, forkedDrive(r, fork))
+	link, linked := source.snapshot.Linked[r.Path]
+	if p.gone || !linked {
+		return snapshot.Spec{Name: name, User: user, Settings: volumeSettings(defaultDriveSize).encode(), Volumes: map[string]store.State{rootPath: {}}}, nil
 	}
 	drive := p.history.Info()
 	if drive.User == "" && user == source.info.User {
 		user = ""
 	}
-	return snapshot.Spec{Name: nameOf(source.tenant, forkedDrive(r, fork)), User: user, Lineage: drive.Lineage, Origin: &link,
+	return snapshot.Spec{Name: name, User: user, Lineage: drive.Lineage, Origin: &link,
 		Settings: drive.Settings, Volumes: map[string]store.State{rootPath: *p.frozen}}, nil
 }
 

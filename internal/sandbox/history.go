@@ -22,6 +22,7 @@ const (
 // Limits bind the requests that come from inside a sandbox. The zero value is the host's.
 type Limits struct {
 	Snapshots int  // The most that the sandbox may have; zero for any number.
+	Artifacts int  // The most versions that it may promote; zero for any number.
 	OwnOnly   bool // No shared route may be rewound.
 }
 
@@ -83,7 +84,9 @@ func (m *Manager) Snapshot(tenant string, r ref.Ref, req client.SnapshotRequest,
 	if st.snapshot != nil {
 		return client.Taken{}, fault.Usage.Errorf("%q is a snapshot already; leave out the @ to snapshot the live state", r)
 	}
-	snap, err := st.take(snapshot.Request{Name: req.Name, Reason: reasonRequest, Labels: req.Labels, IfChanged: req.IfChanged, Limit: limits.Snapshots})
+	// The latest snapshot cannot stand in for one with a name or labels of its own.
+	ifChanged := req.IfChanged && req.Name == "" && len(req.Labels) == 0
+	snap, err := st.take(snapshot.Request{Name: req.Name, Reason: reasonRequest, Labels: req.Labels, IfChanged: ifChanged, Limit: limits.Snapshots})
 	if err != nil {
 		return client.Taken{}, err
 	}

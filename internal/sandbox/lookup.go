@@ -47,7 +47,9 @@ func applyRules(h *snapshot.History) (settings, error) {
 	}
 	for _, r := range s.routes() {
 		if volume := h.Volume(r.Path); volume != nil && isOwn(r) {
-			if err := volume.Configure(s.rules(r, info.Name.Kind == snapshot.Sandbox)); err != nil {
+			rules := s.rules(r, info.Name.Kind == snapshot.Sandbox)
+			rules.MountPoints = existingDirs(volume, rules.MountPoints) // For a restore to keep.
+			if err := volume.Configure(rules); err != nil {
 				return s, err
 			}
 		}

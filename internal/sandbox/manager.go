@@ -55,12 +55,14 @@ type Manager struct {
 	refuse   context.CancelFunc
 	changes  sync.WaitGroup // Holders of name locks, and the idle watcher.
 	stopping sync.Mutex     // Stands in for the name locks once the manager is closed.
+	limiting sync.Mutex     // Orders the changes to the settings of shared volumes.
 
 	// mu guards the fields below. Take a name lock before it, never after.
-	mu      sync.Mutex
-	locks   map[snapshot.Name]*nameLock
-	mounted map[string]*mounted // By mount id.
-	runs    map[string]*run     // By run id.
+	mu        sync.Mutex
+	locks     map[snapshot.Name]*nameLock
+	mounted   map[string]*mounted // By mount id.
+	runs      map[string]*run     // By run id.
+	settingUp map[snapshot.Name]bool
 }
 
 // New returns a manager, which serves nothing until Start.
@@ -69,6 +71,7 @@ func New(config Config) *Manager {
 		log: config.Log, policy: config.Policy, library: config.Library, mounts: config.Mounts,
 		connections: config.Connections, keeper: config.Keeper, hidden: config.Hidden,
 		locks: map[snapshot.Name]*nameLock{}, mounted: map[string]*mounted{}, runs: map[string]*run{},
+		settingUp: map[snapshot.Name]bool{},
 	}
 	m.closing, m.refuse = context.WithCancel(context.Background())
 	return m
@@ -135,6 +138,11 @@ func (m *Manager) mountOf(name snapshot.Name, at snapshot.ID) *mounted {
 		return mt
 	}
 	return nil
+}
+
+// isMounted reports whether a sandbox or any snapshot of it is mounted.
+func (m *Manager) isMounted(name snapshot.Name) bool {
+	return len(m.mountsWhere(func(mt *mounted) bool { return mt.Name == name })) > 0
 }
 
 func newID() string {

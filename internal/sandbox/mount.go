@@ -79,12 +79,8 @@ func (m *Manager) mount(ctx context.Context, req request, r ref.Ref, dir string)
 			st.close()
 		}
 	}()
-	for _, r := range st.settings.routes() {
-		route, err := m.prepareRoute(ctx, mt, r)
-		if err != nil {
-			return nil, err
-		}
-		mt.Routes = append(mt.Routes, route)
+	if err := m.prepareRoutes(ctx, mt); err != nil {
+		return nil, err
 	}
 	if mt.Exposed, err = m.mounts.Expose(ctx, mt.plan(dir, req.Secrets)); err != nil {
 		return nil, err
@@ -105,6 +101,26 @@ func (m *Manager) mount(ctx context.Context, req request, r ref.Ref, dir string)
 
 var routeKinds = map[policy.Backend]mount.Kind{
 	policy.Volume: mount.Volume, policy.Drive: mount.Volume, policy.Host: mount.Host, policy.Scratch: mount.Scratch, policy.Secret: mount.Secret,
+}
+
+// prepareRoutes changes no volume until every route has been found and connected.
+func (m *Manager) prepareRoutes(ctx context.Context, mt *mounted) (err error) {
+	if err := mt.state.checkMountPoints(); err != nil {
+		return err
+	}
+	routes := mt.state.settings.routes()
+	mt.Routes = make([]mount.Route, len(routes))
+	for _, readOnly := range []bool{false, true} { // Writers first, for the readers to follow.
+		for i, r := range routes {
+			if r.ReadOnly != readOnly {
+				continue
+			}
+			if mt.Routes[i], err = m.prepareRoute(ctx, mt, r); err != nil {
+				return err
+			}
+		}
+	}
+	return m.prepareVolumes(mt)
 }
 
 func (m *Manager) prepareRoute(ctx context.Context, mt *mounted, r policy.Route) (route mount.Route, err error) {
@@ -136,37 +152,33 @@ func (m *Manager) connect(ctx context.Context, mt *mounted, r policy.Route) (str
 	} else if r.Backend == policy.Drive {
 		access = connection.WriteAlone
 	}
-	open := func(freeze bool) (string, error) {
-		if freeze {
-			frozen, err := p.freeze()
-			if err != nil {
-				return "", err
+	spec := connection.Spec{History: p.history.Info().ID, Volume: p.volume, Owner: mt.Owner, ReadOnly: r.ReadOnly && isOwn(r), Setuid: r.Path == rootPath}
+	points := mountPoints(mt.state.settings.Routes, r.Path)
+	if r.ReadOnly && !isOwn(r) && p.frozen == nil {
+		// A reader follows a writer behind a read-only bind, which needs root and
+		// the mount points in place. Otherwise it gets the state of this moment.
+		if os.Geteuid() == 0 && len(existingDirs(p.open(m.library), points)) == len(points) {
+			if dir, ok := m.connections.Follow(mt.ID, spec); ok {
+				mt.Volumes[r.Path] = usedVolume{spec, access}
+				return dir, nil
 			}
-			p.frozen = &frozen
 		}
-		spec := connection.Spec{History: p.history.Info().ID, Volume: p.volume, Frozen: p.frozen, Owner: mt.Owner,
-			ReadOnly: p.frozen != nil || r.ReadOnly && isOwn(r), Setuid: r.Path == rootPath}
-		if p.frozen != nil {
-			spec.MountPoints = mountPoints(mt.state.settings.Routes, r.Path)
+		frozen, err := p.freeze()
+		if err != nil {
+			return "", err
 		}
-		mt.Volumes[r.Path] = usedVolume{spec, access}
-		return m.openConnection(ctx, mt, r.Path, p)
+		p.frozen = &frozen
 	}
-	// A reader shares the writers' connection behind a read-only bind. Without
-	// root there are no binds, and under another owner it cannot share: then it
-	// gets the state of this moment.
-	sharedReader := r.ReadOnly && !isOwn(r)
-	dir, err := open(sharedReader && os.Geteuid() != 0)
-	if sharedReader && errors.Is(err, connection.ErrOtherReader) {
-		dir, err = open(true)
+	if p.frozen != nil {
+		spec.Frozen, spec.ReadOnly, spec.MountPoints = p.frozen, true, points
 	}
+	mt.Volumes[r.Path] = usedVolume{spec, access}
+	dir, err := m.openConnection(ctx, mt, r.Path, p)
 	switch {
 	case errors.Is(err, connection.ErrOtherWriter):
 		return "", fault.Conflict.Errorf("drive %q has a writer already; unmount that sandbox, or attach the drive with :ro", r.Source)
-	case errors.Is(err, connection.ErrOtherOwner), errors.Is(err, connection.ErrOtherReader):
+	case errors.Is(err, connection.ErrOtherOwner):
 		return "", fault.Conflict.Errorf("another sandbox has the volume of %q mounted under another owner; give the same --owner, or unmount that one", r.Path)
-	case err == nil && !r.ReadOnly && !isOwn(r):
-		err = limitShared(p.history, r, mt.state.settings.Routes)
 	}
 	return dir, err
 }

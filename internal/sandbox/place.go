@@ -17,6 +17,7 @@ type place struct {
 	history *snapshot.History
 	volume  string       // Its path in the history.
 	frozen  *store.State // Nil for the live volume.
+	gone    bool         // A snapshot's shared route that has since been removed. It is empty.
 }
 
 func (p place) open(library *snapshot.Library) *store.Volume {
@@ -59,7 +60,7 @@ func sharedName(tenant, user string, r policy.Route) (name snapshot.Name, owner 
 }
 
 // place finds a stored route's files. Those of a shared route are as the
-// snapshot noted them, or live if it did not.
+// snapshot noted them, or live if it did not. A snapshot outlasts them.
 func (st *state) place(r policy.Route) (p place, err error) {
 	if known, ok := st.places[r.Path]; ok {
 		return known, nil
@@ -70,9 +71,12 @@ func (st *state) place(r policy.Route) (p place, err error) {
 	case isOwn(r):
 		p = place{history: st.history, volume: r.Path}
 	case st.snapshot != nil && st.snapshot.Linked[r.Path] != (snapshot.Link{}):
-		p, err = st.linkedPlace(r, st.snapshot.Linked[r.Path])
+		p, err = st.linkedPlace(st.snapshot.Linked[r.Path])
 	default:
 		p, err = st.sharedPlace(r)
+	}
+	if st.snapshot != nil && (errors.Is(err, fault.NotFound) || errors.Is(err, fault.Refused)) {
+		p, err = place{history: st.history, volume: r.Path, frozen: &store.State{}, gone: true}, nil
 	}
 	if err == nil {
 		st.places[r.Path] = p
@@ -80,15 +84,12 @@ func (st *state) place(r policy.Route) (p place, err error) {
 	return p, err
 }
 
-func (st *state) linkedPlace(r policy.Route, link snapshot.Link) (place, error) {
+func (st *state) linkedPlace(link snapshot.Link) (place, error) {
 	h, err := st.manager.library.AcquireID(link.History)
 	var snap snapshot.Snapshot
 	if err == nil {
 		st.acquired = append(st.acquired, h)
 		snap, err = h.Resolve(string(link.Snapshot))
-	}
-	if errors.Is(err, fault.NotFound) {
-		err = fault.NotFound.Errorf("what %q had at %q has since been removed; use a later snapshot", st.ref, r.Path)
 	}
 	return frozenPlace(h, snap, rootPath), err
 }
@@ -136,7 +137,7 @@ func (m *Manager) ensureShared(tenant, user string, routes policy.Routes) error 
 		_, err := m.library.Stat(name)
 		if errors.Is(err, fault.NotFound) {
 			err = m.library.Create(snapshot.Spec{Name: name, User: owner,
-				Settings: volumeSettings(0).limitedBy(r, routes).encode(), Volumes: map[string]store.State{rootPath: {}}})
+				Settings: volumeSettings(0).limitedBy(r, routes, true).encode(), Volumes: map[string]store.State{rootPath: {}}})
 		}
 		if err != nil && !errors.Is(err, fault.Conflict) { // Another sandbox of the user got there first.
 			return err
@@ -146,28 +147,41 @@ func (m *Manager) ensureShared(tenant, user string, routes policy.Routes) error 
 }
 
 // limitedBy returns the settings of a shared volume once r, one of routes, writes to it.
-func (s settings) limitedBy(r policy.Route, routes policy.Routes) settings {
+// Quotas and mount points are those of all who write to it now. Patterns stay for
+// good, because the files that they kept out of snapshots do.
+func (s settings) limitedBy(r policy.Route, routes policy.Routes, alone bool) settings {
 	root := s.Routes[0]
-	root.Quota, root.Inodes = s.Size, r.Inodes
-	if r.Quota > 0 && (s.Size == 0 || r.Quota < s.Size) {
-		root.Quota = r.Quota
+	if alone {
+		root.Quota, root.Inodes, s.MountPoints = s.Size, 0, nil
 	}
-	// A plain attachment must not let into snapshots what an earlier route kept out.
-	if r.Backend == policy.Volume || len(r.Exclude) > 0 {
-		root.Exclude = r.Exclude
-	}
-	s.Routes = policy.Routes{root}
-	s.MountPoints = mountPoints(routes, r.Path)
+	root.Quota, root.Inodes = tighter(root.Quota, r.Quota), tighter(root.Inodes, r.Inodes)
+	root.Exclude = union(root.Exclude, r.Exclude)
+	s.Routes, s.MountPoints = policy.Routes{root}, union(s.MountPoints, mountPoints(routes, r.Path))
 	return s
 }
 
-// limitShared makes a shared volume enforce the route through which it is about to be written.
-func limitShared(h *snapshot.History, r policy.Route, routes policy.Routes) error {
-	s, err := decodeSettings(h.Info().Settings)
+// tighter returns the lower of two limits, of which zero is none.
+func tighter(a, b int64) int64 {
+	if a == 0 || b == 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+}
+
+// limitShared makes a shared volume enforce a route that has just joined its writers.
+func (m *Manager) limitShared(h *snapshot.History, r policy.Route, routes policy.Routes) error {
+	m.limiting.Lock()
+	defer m.limiting.Unlock()
+	info := h.Info()
+	s, err := decodeSettings(info.Settings)
 	if err != nil {
 		return err
 	}
-	return reconfigure(h, s.limitedBy(r, routes), nil)
+	return reconfigure(h, s.limitedBy(r, routes, len(m.connections.Writers(info.ID, rootPath)) == 1), nil)
 }
 
 // reconfigure stores and applies new settings, and adds volumes.

@@ -34,6 +34,10 @@ func (m *Manager) bringUp(ctx context.Context, req request, dir string) (*mounte
 		return nil, "", fault.Conflict.Errorf("sandbox %q is another user's; choose another name, or copy it with \"loam fork --user\"", req.ref.Name)
 	case req.Ephemeral && !st.settings.Ephemeral:
 		return nil, "", fault.Conflict.Errorf("sandbox %q exists, and --ephemeral would discard it; use a new name with --from %s", req.ref.Name, req.ref.Name)
+	case st.snapshot == nil && st.settings.Ephemeral && !req.Ephemeral:
+		return nil, "", fault.Conflict.Errorf("sandbox %q is ephemeral, so this work would be discarded; add --ephemeral, or use a new name with --from %s", req.ref.Name, req.ref.Name)
+	case st.snapshot == nil && st.settings.SettingUp:
+		return nil, "", fault.Conflict.Errorf("the setup of sandbox %q did not finish; remove it with \"loam rm %s\"", req.ref.Name, req.ref.Name)
 	}
 	source := client.SourceLive
 	if st.snapshot != nil {
@@ -60,11 +64,15 @@ func (m *Manager) mountFresh(ctx context.Context, req request, dir string) (*mou
 	if err := mount.Available(); err != nil {
 		return nil, err
 	}
-	if err := m.create(ctx, req); err != nil {
-		return nil, err
-	}
 	if len(req.manifest.Setup) > 0 {
 		dir = "" // The user's directory is not touched until the sandbox is whole.
+		if err := m.checkFree(req.tenant, req.ref); err != nil {
+			return nil, err
+		}
+		defer m.beginSetup(nameOf(req.tenant, req.ref))()
+	}
+	if err := m.create(ctx, req); err != nil {
+		return nil, err
 	}
 	mt, err := m.mount(ctx, req, req.ref, dir)
 	if err != nil {
@@ -92,12 +100,20 @@ func (m *Manager) resume(ctx context.Context, st *state, req request, dir string
 	if err := m.ensureShared(req.tenant, st.info.User, s.routes()); err != nil {
 		return nil, err
 	}
+	before := st.settings
+	st.settings = s
+	for path, first := range add {
+		st.places[path] = place{frozen: &first}
+	}
+	if err := st.checkMountPoints(); err != nil {
+		return nil, err
+	}
 	if err := reconfigure(st.history, s, add); err != nil {
 		return nil, err
 	}
 	mt, err := m.mount(ctx, req, req.ref, dir)
 	if err != nil {
-		return nil, errors.Join(err, reconfigure(st.history, st.settings, nil))
+		return nil, errors.Join(err, reconfigure(st.history, before, nil))
 	}
 	return mt, nil
 }

@@ -97,15 +97,6 @@ func (s settings) routes() policy.Routes {
 	return routes
 }
 
-// mountPoints are the directories that the route at path must have for the routes nested in it.
-func mountPoints(routes policy.Routes, path string) []string {
-	points := routes.Nested(path)
-	if path == rootPath {
-		points = append(points, ".loam", "run/loam")
-	}
-	return points
-}
-
 // rules are what the history's own volume at r must enforce.
 func (s settings) rules(r policy.Route, sandbox bool) store.Rules {
 	rules := store.Rules{MaxBytes: r.Quota, MaxInodes: r.Inodes, Exclude: r.Exclude, MountPoints: s.MountPoints}

@@ -5,11 +5,57 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/runner"
+	"github.com/loamfs/loam/snapshot"
 )
 
 // outputKept is how many bytes from the end of a setup's output its failure quotes.
 const outputKept = 600
+
+// beginSetup makes checkSetUp refuse a name until end is called.
+func (m *Manager) beginSetup(name snapshot.Name) (end func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.settingUp[name] = true
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		delete(m.settingUp, name)
+	}
+}
+
+// checkSetUp refuses a sandbox that is half made, and whose name lock may be held for long.
+func (m *Manager) checkSetUp(name snapshot.Name) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.settingUp[name] {
+		return fault.Conflict.Errorf("the setup of sandbox %q is still running; wait for it, or interrupt the command that started it", name.Name)
+	}
+	return nil
+}
+
+// lockSetUp takes a name lock, but does not wait for a setup.
+func (m *Manager) lockSetUp(name snapshot.Name) (unlock func(), err error) {
+	if err := m.checkSetUp(name); err != nil {
+		return nil, err
+	}
+	return m.lock(name)
+}
+
+// openSource opens what is about to be copied.
+func (m *Manager) openSource(tenant string, r ref.Ref) (*state, error) {
+	st, err := m.open(tenant, r)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.checkSetUp(st.info.Name); err != nil {
+		st.close()
+		return nil, err
+	}
+	return st, nil
+}
 
 // runSetup runs the manifest's setup in a fresh sandbox, which is complete once it succeeds.
 func (m *Manager) runSetup(ctx context.Context, mt *mounted, req request) error {

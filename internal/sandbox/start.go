@@ -130,7 +130,7 @@ func (m *Manager) discardLeftovers() error {
 func (m *Manager) discardUnmounted(name snapshot.Name) {
 	if unlock, err := m.lock(name); err == nil {
 		defer unlock()
-		if m.mountOf(name, "") == nil {
+		if !m.isMounted(name) {
 			m.discard(name)
 		}
 	}

@@ -23,7 +23,7 @@ const (
 // the live state, or if that is not mounted, every mounted snapshot.
 func (m *Manager) Unmount(tenant string, r ref.Ref) (result client.Unmounted, err error) {
 	name := nameOf(tenant, r)
-	unlock, err := m.lock(name)
+	unlock, err := m.lockSetUp(name)
 	if err != nil {
 		return result, err
 	}
@@ -83,8 +83,12 @@ func (m *Manager) unmount(mt *mounted) (client.Unmounted, error) {
 		snap, failed := st.take(snapshot.Request{Reason: reasonUnmount, IfChanged: true})
 		result.Snapshot, err = string(snap.ID), errors.Join(failed, err)
 	}
+	now := st.settings
+	if mt.Snapshot != "" {
+		now, _ = decodeSettings(st.history.Info().Settings) // What cannot be read is kept.
+	}
 	st.close()
-	if mt.Snapshot == "" && st.settings.disposable() {
+	if now.disposable() && !m.isMounted(mt.Name) {
 		m.discard(mt.Name)
 	}
 	return result, err
@@ -133,7 +137,7 @@ func (m *Manager) discard(name snapshot.Name) {
 		time.Sleep(10 * time.Millisecond)
 		err = m.library.Remove(name)
 	}
-	if err != nil {
+	if err != nil && !errors.Is(err, fault.NotFound) {
 		m.log.Warn("remove a disposable sandbox", "code", fault.KindOf(err))
 	}
 }
