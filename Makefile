@@ -28,7 +28,9 @@ test-unit: tools
 test-integration: build tools
 	LOAM_TEST_BINARY=$(CURDIR)/bin/loam $(GO_TEST) -v -timeout $(TIME_LIMIT) -run '$(RUN)' ./integration
 
-# The model test again, against a daemon built with the race detector.
+# The model test again, against a daemon built with the race detector. It gets fewer histories,
+# because the detector makes each of package fs's helper processes sleep a second as it exits.
+test-model: export RAPID_CHECKS ?= $(if $(filter 1,$(LOAM_SOAK)),50,5)
 test-model: tools
 	CGO_ENABLED=1 $(GO) build -race -o bin/loam-race ./cmd/loam
 	LOAM_TEST_BINARY=$(CURDIR)/bin/loam-race $(GO_TEST) -timeout $(TIME_LIMIT) -run Model ./integration

@@ -48,7 +48,7 @@ func newMachine(t *testing.T) *machine {
 	check(t, os.Chmod(dir, 0o755))
 	ctx, cancel := context.WithTimeout(context.Background(), timeLimit)
 	m := &machine{t: t, ctx: ctx, dir: dir, home: filepath.Join(dir, "home")}
-	// Under the race detector every short-lived process would otherwise sleep a second as it exits.
+	// Under the race detector every command would otherwise sleep a second as it exits.
 	m.env = append(cleanEnvironment(), "LOAM_HOME="+m.home, "GORACE=atexit_sleep_ms=0")
 
 	// A call stuck in a mount ignores contexts; only aborting the connection frees it.
