@@ -72,11 +72,11 @@ func printUsage(flags *flag.FlagSet) {
 	flags.PrintDefaults()
 	fmt.Println("\nSections:")
 	for _, s := range sections {
-		fmt.Printf("  %-15s%s\n", s.name, s.about)
+		fmt.Printf("  %-17s%s\n", s.name, s.about)
 	}
 	fmt.Println("\nSteps:")
 	for _, s := range steps {
-		fmt.Printf("  %-15s%s\n", s.name, s.about)
+		fmt.Printf("  %-17s%s\n", s.name, s.about)
 	}
 }
 

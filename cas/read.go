@@ -18,8 +18,6 @@ const (
 	maxOpenPacks = 128
 	// maxStretch is the most that one read of neighbouring entries takes in.
 	maxStretch = 2 << 20
-	// directBytes at once are part of a long read, whose result the kernel caches through the mount.
-	directBytes = 512 << 10
 )
 
 var stretches = sync.Pool{New: func() any { return new([]byte) }}
@@ -118,15 +116,9 @@ func (s *Store) readStretch(parts []Part, length int) error {
 	buffer, chunk := stretches.Get().(*[]byte), buffers.Get().(*[]byte)
 	defer stretches.Put(buffer)
 	defer buffers.Put(chunk)
-	var stretch []byte
-	if length >= directBytes {
-		stretch, err = s.dir.ReadDirect(packName(first.owner, first.hint.pack), buffer, int64(first.hint.offset), length)
-	}
-	if length < directBytes || err != nil {
-		stretch = resize(buffer, length)
-		if err := s.readPack(first, stretch); err != nil {
-			return err
-		}
+	stretch := resize(buffer, length)
+	if err := s.readPack(first, stretch); err != nil {
+		return err
 	}
 	for _, part := range parts {
 		payload := stretch[part.Chunk.hint.offset-first.hint.offset:][:part.Chunk.hint.length]

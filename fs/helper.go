@@ -41,7 +41,7 @@ type helper struct {
 func startHelper(device *os.File, args ...string) (*helper, error) {
 	h := &helper{}
 	h.command = &exec.Cmd{
-		Path: "/proc/self/exe", Args: append([]string{HelperName}, args...), Dir: "/", Env: []string{},
+		Path: "/proc/self/exe", Args: append([]string{HelperName}, args...), Dir: "/",
 		ExtraFiles: []*os.File{device}, Stderr: &h.stderr,
 	}
 	pipe, err := h.command.StdinPipe()
