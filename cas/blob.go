@@ -49,9 +49,9 @@ var (
 )
 
 // encodeEntry appends a pack entry to out.
-func encodeEntry(out []byte, key *keys.Key, id blobID, blob []byte) []byte {
+func encodeEntry(out []byte, key *keys.Key, id blobID, blob []byte, compress bool) []byte {
 	codec := []byte{codecPlain}
-	if mayCompress(blob) {
+	if compress {
 		scratch := buffers.Get().(*[]byte)
 		defer buffers.Put(scratch)
 		if *scratch = compressor().EncodeAll(blob, (*scratch)[:0]); len(*scratch) < len(blob) {

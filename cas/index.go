@@ -30,8 +30,30 @@ func packEntry(owner keys.Owner, id packID, indexed int64) catalog.Entry {
 
 // locate asks the index, which lists only durable blobs, and only the owner's own.
 func (s *Store) locate(key *keys.Key, id blobID) (Ref, bool, error) {
+	s.awaitIndex()
 	value, err := s.index.Get(key, indexKey(catalog.SpaceBlob, key.Owner, id[:]))
 	return Ref{Name{key.Owner, id}, decodeLocation(string(value))}, value != nil, err
+}
+
+// indexLater indexes committed blobs in order, without keeping a snapshot waiting.
+func (s *Store) indexLater(key *keys.Key, entries []catalog.Entry) {
+	done := make(chan struct{})
+	previous := s.lastIndexed.Swap(&done)
+	go func() {
+		defer close(done)
+		if previous != nil {
+			<-*previous
+		}
+		if err := s.index.Apply(key, entries); err != nil {
+			s.log.Error("cannot index new blobs, which may be stored twice", "error", err)
+		}
+	}()
+}
+
+func (s *Store) awaitIndex() {
+	if last := s.lastIndexed.Load(); last != nil {
+		<-*last
+	}
 }
 
 func (s *Store) indexPacks(ctx context.Context, names []string) {

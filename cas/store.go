@@ -30,7 +30,8 @@ type Store struct {
 	stored atomic.Int64
 
 	stopIndexing context.CancelFunc
-	indexed      chan struct{} // closed once the index knows the packs of earlier runs
+	indexed      chan struct{}                 // closed once the index knows the packs of earlier runs
+	lastIndexed  atomic.Pointer[chan struct{}] // closed once it knows every commit so far
 
 	mu       sync.Mutex
 	readers  map[packID]*disk.File
@@ -64,12 +65,22 @@ func Open(dir disk.Dir, ring *keys.Ring, index *catalog.Catalog, log *slog.Logge
 func (s *Store) Close() (err error) {
 	s.stopIndexing()
 	<-s.indexed
+	s.awaitIndex()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for id, file := range s.readers {
 		err = errors.Join(err, file.Close())
 		delete(s.readers, id)
 	}
+	for owner, packs := range s.unfilled {
+		for _, p := range packs {
+			if file, err := s.dir.Open(packName(owner, p.id)); err == nil {
+				p.padding.Trim(file, p.size)
+				_ = file.Close()
+			}
+		}
+	}
+	clear(s.unfilled)
 	return err
 }
 

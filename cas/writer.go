@@ -30,7 +30,8 @@ type pack struct {
 	size int64
 	// started is how much of the pack is durable or on its way to the disk.
 	started int64
-	named   bool // the directory entry is durable
+	synced  int64
+	padding disk.Padding
 }
 
 // Writer adds blobs under one owner's key. They can be read at once, and are
@@ -53,7 +54,12 @@ func (s *Store) NewWriter(key *keys.Key) *Writer {
 
 // Put stores a blob unless the owner has it. Only its first hashed bytes name
 // it, so that location hints can follow them. It is safe for concurrent use.
-func (w *Writer) Put(blob []byte, hashed int) (Ref, error) {
+func (w *Writer) Put(blob []byte, hashed int) (Ref, error) { return w.put(blob, hashed, true) }
+
+// PutQuickly is Put without compression or deduplication, for a few small blobs that a caller is waiting for.
+func (w *Writer) PutQuickly(blob []byte, hashed int) (Ref, error) { return w.put(blob, hashed, false) }
+
+func (w *Writer) put(blob []byte, hashed int, thrifty bool) (Ref, error) {
 	if len(blob) > maxBlob {
 		return Ref{}, fmt.Errorf("a blob of %d bytes is over the limit of %d", len(blob), maxBlob)
 	}
@@ -66,11 +72,13 @@ func (w *Writer) Put(blob []byte, hashed int) (Ref, error) {
 	}
 	entry := buffers.Get().(*[]byte)
 	defer buffers.Put(entry)
-	// Unless the stored copy verifies, a new one is the safe outcome. It also heals what refers to the old.
-	if ref, found, _ := w.store.locate(w.key, id); found && w.store.load(w.key, ref, entry) == nil {
-		return ref, nil
+	if thrifty {
+		// Unless the stored copy verifies, a new one is the safe outcome. It also heals what refers to the old.
+		if ref, found, _ := w.store.locate(w.key, id); found && w.store.load(w.key, ref, entry) == nil {
+			return ref, nil
+		}
 	}
-	*entry = encodeEntry((*entry)[:0], w.key, id, blob)
+	*entry = encodeEntry((*entry)[:0], w.key, id, blob, thrifty && mayCompress(blob))
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -122,13 +130,18 @@ func (w *Writer) commitLocked() error {
 	if p == nil {
 		return nil
 	}
+	if p.size < packBytes {
+		p.padding.Extend(p.file, p.synced, p.size)
+	} else {
+		p.padding.Trim(p.file, p.size)
+	}
 	if err := p.file.Sync(); err != nil {
 		return err
 	}
 	if w.written >= bulkBytes {
 		p.file.Uncache(0, p.size)
 	}
-	if !p.named {
+	if p.synced == 0 {
 		if err := w.store.dir.Sync(); err != nil {
 			return err
 		}
@@ -137,14 +150,13 @@ func (w *Writer) commitLocked() error {
 	for _, ref := range w.pending {
 		entries = append(entries, blobEntry(ref))
 	}
-	if err := w.store.index.Apply(w.key, append(entries, packEntry(w.key.Owner, p.id, p.size))); err != nil {
-		return fmt.Errorf("index pack %s: %w", p.id, err)
-	}
+	w.store.indexLater(w.key, append(entries, packEntry(w.key.Owner, p.id, p.size)))
 	w.dropPackLocked()
 	if p.size < packBytes {
+		p.file, p.started, p.synced = nil, p.size, p.size
 		w.store.mu.Lock()
 		defer w.store.mu.Unlock()
-		w.store.unfilled[w.key.Owner] = append(w.store.unfilled[w.key.Owner], &pack{id: p.id, size: p.size, started: p.size, named: true})
+		w.store.unfilled[w.key.Owner] = append(w.store.unfilled[w.key.Owner], p)
 	}
 	return nil
 }

@@ -178,7 +178,9 @@ func TestBytesWrittenForEachByteStored(t *testing.T) {
 	frozen, err := store.Freeze([]*store.Volume{m.volume})
 	m.must(err)
 	out := m.home.Blobs.NewWriter(m.home.Key("ann"))
-	m.must(errors.Join(frozen[0].Seal(out), out.Commit(), frozen[0].Install()))
+	m.must(errors.Join(frozen[0].Seal(out), out.Commit()))
+	frozen[0].Install()
+	m.must(m.volume.Close())
 	for where, written := range map[string]int64{"journal": journalled, "packs": m.home.Blobs.StoredBytes()} {
 		if ratio := float64(written) / largeBytes; ratio < 1 || ratio > 1.01 {
 			t.Errorf("%.4f bytes went to the %s for each byte stored", ratio, where)

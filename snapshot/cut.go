@@ -63,14 +63,11 @@ func (c *cut) seal(out *cas.Writer) (*head, error) {
 
 // commit appends the record, once the blobs are durable, and installs the sealed trees.
 func (c *cut) commit(next *head, more func(*catalog.Tx) error) error {
-	h := c.history
-	if err := h.commitLocked(next, more); err != nil {
+	if err := c.history.commitLocked(next, more); err != nil {
 		return err
 	}
 	for _, f := range c.frozen {
-		if err := f.Install(); err != nil {
-			h.library.options.Log.Warn("a sealed journal segment stays until the next open", "history", h.id, "error", err)
-		}
+		f.Install()
 	}
 	return nil
 }

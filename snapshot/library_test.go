@@ -129,7 +129,7 @@ func TestEverythingComesBackFromTheRecordsAlone(t *testing.T) {
 	first := f.snapshot(h, Request{Name: "v1", Labels: map[string]string{"bytes": "\xff"}})
 	f.create("fork", "ann", first.Volumes[route])
 	f.must(write(h, "file", 0, []byte("two")))
-	restored, err := h.Restore(first, nil)
+	restored, err := h.Restore(first, nil, 0)
 	f.must(errors.Join(err, write(h, "file", 3, []byte(" and unsealed"))))
 
 	f.reopen("index")
@@ -243,7 +243,7 @@ func TestIfChangedFollowsWritesRestoresAndLinkedHistories(t *testing.T) {
 		"a write":        func() error { return write(h, "file", 0, []byte("x")) },
 		"a sealed write": func() error { return errors.Join(write(h, "file", 0, []byte("y")), f.SealAll()) },
 		"a shared write": func() error { return write(shared, "file", 0, []byte("x")) },
-		"a restore":      func() error { _, err := h.Restore(first, nil); return err },
+		"a restore":      func() error { _, err := h.Restore(first, nil, 0); return err },
 	} {
 		if f.snapshot(h, request).ID != last.ID {
 			t.Fatal("a snapshot was made of no change")

@@ -32,13 +32,8 @@ type rewind struct {
 
 // Restore makes the live volumes equal to a snapshot's, mounted or not. Drives in
 // with go back to the snapshots that it names for their routes. When it returns,
-// no open or listing sees the earlier state.
-func (h *History) Restore(target Snapshot, with map[string]*History) (Restored, error) {
-	return h.RestoreWithin(0, target, with)
-}
-
-// RestoreWithin is Restore, with a Request.Limit for the undo snapshot.
-func (h *History) RestoreWithin(limit int, target Snapshot, with map[string]*History) (result Restored, err error) {
+// no open or listing sees the earlier state. The limit is a Request.Limit for the undo snapshot.
+func (h *History) Restore(target Snapshot, with map[string]*History, limit int) (result Restored, err error) {
 	histories := h.inLockOrder(with)
 	rewinds, err := planRewinds(histories, target, with)
 	if err == nil {

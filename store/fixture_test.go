@@ -94,7 +94,7 @@ func (f *fixture) freeze() *Frozen {
 func (f *fixture) finishSeal(frozen *Frozen) State {
 	f.writing(frozen.Seal)
 	f.options.State, f.options.Position = frozen.State, frozen.Position
-	must(f.t, frozen.Install())
+	frozen.Install()
 	return frozen.State
 }
 

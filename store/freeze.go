@@ -61,7 +61,7 @@ func (f *Frozen) Seal(out *cas.Writer) (err error) {
 
 // Install puts the sealed tree under the volume and frees its part of the
 // journal. State and Position must be durable.
-func (f *Frozen) Install() error {
+func (f *Frozen) Install() {
 	v := f.volume
 	v.mu.Lock()
 	for _, l := range f.layers {
@@ -71,5 +71,5 @@ func (f *Frozen) Install() error {
 	v.base, v.sealed, v.sealer.failure = f.base, f.totals, nil
 	v.resumed.Broadcast()
 	v.mu.Unlock()
-	return v.journal.Drop(f.Position)
+	v.journal.Drop(f.Position)
 }

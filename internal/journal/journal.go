@@ -35,6 +35,8 @@ type Journal struct {
 	next    Position
 	current *records.Log // nil until the first Append after a Rotate
 
+	dropping sync.WaitGroup
+
 	mu       sync.Mutex
 	segments []segment // oldest first; replaced, never changed in place
 }
@@ -138,8 +140,9 @@ func (j *Journal) Sync() error {
 	return nil
 }
 
-// Drop deletes the records before a position that Rotate returned, once they are durably sealed.
-func (j *Journal) Drop(before Position) (err error) {
+// Drop deletes the records before a position that Rotate returned, once they are
+// durably sealed. It does not wait: a segment that stays goes at the next Open.
+func (j *Journal) Drop(before Position) {
 	j.mu.Lock()
 	count := 0
 	for count < len(j.segments) && j.segments[count].first < before {
@@ -149,13 +152,13 @@ func (j *Journal) Drop(before Position) (err error) {
 	j.segments = slices.Clone(j.segments[count:])
 	j.mu.Unlock()
 	for _, s := range dropped {
-		err = errors.Join(err, s.log.Remove())
+		j.dropping.Go(func() { _ = s.log.Remove() })
 	}
-	return err
 }
 
 // Close releases the descriptors and keeps the records.
 func (j *Journal) Close() (err error) {
+	j.dropping.Wait()
 	for _, s := range j.all() {
 		err = errors.Join(err, s.log.Close())
 	}

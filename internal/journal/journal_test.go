@@ -52,7 +52,9 @@ func TestReplayStartsAtTheSealAndFreesWhatIsBefore(t *testing.T) {
 	sealed := add(t, j, "ab")
 	end := add(t, j, "cd")
 	open(0, "abcd")
-	must(t, open(sealed, "cd").Drop(end))
+	j = open(sealed, "cd")
+	j.Drop(end)
+	must(t, j.Close())
 	if names, _ := dir.Names(); len(names) != 0 {
 		t.Fatalf("segments remain: %q", names)
 	}

@@ -33,14 +33,10 @@ const (
 	lengthSize = 4
 	markMagic  = "\xff\xff\xff\xffsync"
 	markSize   = len(markMagic) + 8 + 4
-
-	smallSync     = 64 << 10
-	padAfterSyncs = 8
 )
 
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	padding    [1 << 20]byte
 	frames     = sync.Pool{New: func() any { return new([]byte) }}
 )
 
@@ -56,13 +52,12 @@ type Log struct {
 	synced  int64
 	named   bool // the directory entry is durable
 
-	mu         sync.Mutex
-	file       *disk.File // opened by the first Append
-	end        int64      // where the next frame goes
-	lastData   int64      // the end of the last frame
-	padded     int64      // the end of the zeros after end, if there are any
-	smallSyncs int
-	position   [8]byte
+	mu       sync.Mutex
+	file     *disk.File // opened by the first Append
+	end      int64      // where the next frame goes
+	lastData int64      // the end of the last frame
+	padding  disk.Padding
+	position [8]byte
 }
 
 // New names a log without touching the disk. If the file may exist, call Replay before Append.
@@ -123,7 +118,7 @@ func (l *Log) Sync() error {
 	l.mu.Lock()
 	err := l.openLocked()
 	if err == nil {
-		l.padLocked()
+		l.padding.Extend(l.file, l.synced, l.end)
 	}
 	file, end := l.file, l.end
 	l.mu.Unlock()
@@ -142,20 +137,6 @@ func (l *Log) Sync() error {
 	l.synced = end
 	l.mark(end)
 	return nil
-}
-
-// padLocked writes zeros ahead of a log that is synced often in small steps. A
-// sync of bytes that were overwritten has no file size to commit, and is several times faster.
-func (l *Log) padLocked() {
-	step := l.end - l.synced
-	if step > smallSync {
-		return
-	}
-	if l.smallSyncs++; l.smallSyncs >= padAfterSyncs && l.padded < l.end+step {
-		if written, err := l.file.WriteAt(padding[:min(int64(len(padding)), 4*l.end)], l.end); err == nil {
-			l.padded = l.end + int64(written)
-		}
-	}
 }
 
 // Commit is Append and Sync for a log with one writer. If the sync fails it takes
@@ -205,9 +186,7 @@ func (l *Log) closeFile() error {
 	if l.file = nil; file == nil {
 		return nil
 	}
-	if l.padded > l.end {
-		l.padded, _ = 0, file.Truncate(l.end) // If this fails, Replay takes the zeros for a torn tail.
-	}
+	l.padding.Trim(file, l.end)
 	return file.Close()
 }
 

@@ -160,7 +160,7 @@ func (m *Manager) Restore(tenant string, r ref.Ref, limits Limits) (client.Resto
 	if snap.Linked, err = m.workspaceDrive(live, snap, limits); err != nil {
 		return client.Restored{}, err
 	}
-	restored, err := live.history.RestoreWithin(limits.Snapshots, snap, with)
+	restored, err := live.history.Restore(snap, with, limits.Snapshots)
 	if err != nil {
 		return client.Restored{}, err
 	}

@@ -7,19 +7,11 @@ import (
 	"github.com/loamfs/loam/cas"
 )
 
-// A node is what one small change rewrites and one cold lookup reads. Larger
-// leaves compress better, while inner nodes are mostly hashes.
-const (
-	leafBytes  = 12 << 10
-	innerBytes = 4 << 10
-)
+// nodeBytes is what one small change rewrites and compresses at each level, and
+// what one cold lookup reads. Larger nodes would compress only a little better.
+const nodeBytes = 4 << 10
 
-func nodeBytes(level byte) int {
-	if level == 0 {
-		return leafBytes
-	}
-	return innerBytes
-}
+const fewEdits = 128
 
 // Edit sets an entry, or deletes its key.
 type Edit struct {
@@ -30,6 +22,8 @@ type Edit struct {
 type builder struct {
 	Tree
 	out *cas.Writer
+	// quick is set for a small change, where compressing would be most of a snapshot's time.
+	quick bool
 }
 
 // Apply returns the version with edits made, which must be in ascending order
@@ -38,14 +32,14 @@ func (t Tree) Apply(out *cas.Writer, edits []Edit) (Tree, error) {
 	if len(edits) == 0 {
 		return t, nil
 	}
-	b := &builder{t, out}
+	b := &builder{Tree: t, out: out, quick: len(edits) <= fewEdits}
 	return b.rebuild(func(root *node) ([]Entry, error) { return b.rewrite(nil, root, edits) })
 }
 
 // Clear returns the version without the keys from one up to but not including
 // another. It reads and writes only the nodes at the two edges.
 func (t Tree) Clear(out *cas.Writer, from, to string) (Tree, error) {
-	b := &builder{t, out}
+	b := &builder{Tree: t, out: out}
 	return b.rebuild(func(root *node) ([]Entry, error) { return b.clear(nil, root, from, to, false) })
 }
 
@@ -112,7 +106,7 @@ func (b *builder) rewrite(out []Entry, n *node, edits []Edit) ([]Entry, error) {
 		}
 		var err error
 		// An untouched child is rewritten only to absorb a neighbour that has become too small.
-		if count > 0 || (len(loose) > 0 && totalSize(loose) < nodeBytes(n.level-1)/4) {
+		if count > 0 || (len(loose) > 0 && totalSize(loose) < nodeBytes/4) {
 			var child *node
 			if child, err = b.child(n, i); err == nil {
 				loose, err = b.rewrite(loose, child, edits[:count])
@@ -152,7 +146,7 @@ func mergeLeaf(out []Entry, leaf *node, edits []Edit) []Entry {
 // pack stores entries as nodes of about equal size, and appends their parents' entries.
 func (b *builder) pack(parents []Entry, level byte, entries []Entry) ([]Entry, error) {
 	for left := totalSize(entries); len(entries) > 0; {
-		goal := left / ((left + nodeBytes(level) - 1) / nodeBytes(level))
+		goal := left / ((left + nodeBytes - 1) / nodeBytes)
 		count, size := 0, 0
 		for ; count < len(entries) && size < goal; count++ {
 			size += entries[count].size()
@@ -168,8 +162,12 @@ func (b *builder) pack(parents []Entry, level byte, entries []Entry) ([]Entry, e
 }
 
 func (b *builder) store(level byte, entries []Entry) (cas.Ref, error) {
+	put := b.out.Put
+	if b.quick {
+		put = b.out.PutQuickly
+	}
 	blob, hashed := encodeNode(level, entries)
-	ref, err := b.out.Put(blob, hashed)
+	ref, err := put(blob, hashed)
 	if err != nil {
 		return ref, err
 	}

@@ -11,7 +11,7 @@ func (t Tree) Transfer(out *cas.Writer, keep func(keys.Owner) bool) (Tree, error
 	if t.root.IsZero() {
 		return t, nil
 	}
-	b := builder{t, out}
+	b := builder{Tree: t, out: out}
 	root, err := b.transfer(t.root, keep)
 	return t.forest.Tree(root), err
 }

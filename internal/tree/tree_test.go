@@ -96,7 +96,7 @@ func TestOneEditCostsOnePath(t *testing.T) {
 	}
 	stored := home.Blobs.StoredBytes()
 	edited, err := big.Apply(out, []Edit{{Entry: Entry{Key: "00050000", Value: "edited"}}})
-	if grown := home.Blobs.StoredBytes() - stored; err != nil || grown > 2*leafBytes {
+	if grown := home.Blobs.StoredBytes() - stored; err != nil || grown > 5*nodeBytes {
 		t.Fatalf("one edit stored %d bytes: %v", grown, err)
 	}
 	cold := NewForest(home.Blobs)
