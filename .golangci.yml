@@ -42,39 +42,38 @@ linters:
           files: [$all, "!**/{loam,daemon,api,artifact,sandbox}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/connection
-            - pkg: github.com/loamfs/loam/internal/setup
             - pkg: github.com/loamfs/loam/internal/volumeplugin
         volume-users:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,setup,volumeplugin}/*.go"]
+          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/fs
             - pkg: github.com/loamfs/loam/snapshot
             - pkg: github.com/loamfs/loam/internal/fill
             - pkg: github.com/loamfs/loam/internal/runner
         filesystem:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,setup,volumeplugin,fs,snapshot,fill,runner}/*.go"]
+          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/store
             - pkg: github.com/loamfs/loam/internal/mount
         structures:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,setup,volumeplugin,fs,snapshot,fill,runner,store,mount}/*.go"]
+          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/tree
             - pkg: github.com/loamfs/loam/internal/journal
         blobs:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,setup,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest}/*.go", "!**/cas/*_test.go"]
+          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest}/*.go", "!**/cas/*_test.go"]
           deny:
             - pkg: github.com/loamfs/loam/cas
         index:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,setup,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas}/*.go"]
+          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/catalog
         records:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,setup,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas,catalog}/*.go"]
+          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas,catalog}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/records
         leaves:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,setup,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas,catalog,records,integration,bench}/*.go"]
+          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas,catalog,records,integration,bench}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/client
             - pkg: github.com/loamfs/loam/policy
@@ -82,7 +81,7 @@ linters:
             - pkg: github.com/loamfs/loam/internal/ref
             - pkg: github.com/loamfs/loam/internal/supervisor
         plumbing:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,setup,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas,catalog,records,integration,bench,client,policy,keys,ref,supervisor}/*.go"]
+          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas,catalog,records,integration,bench,client,policy,keys,ref,supervisor}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/disk
             - pkg: github.com/loamfs/loam/internal/unixsock

@@ -3,6 +3,7 @@ LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 
 export CGO_ENABLED := 0
+export RAPID_SEED ?= 1
 
 # Tests are compiled as the caller and run as root, because they mount.
 GO_TEST = $(GO) test -count=1 -exec $(CURDIR)/scripts/as-root

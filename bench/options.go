@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
@@ -35,6 +36,7 @@ func parseOptions(args []string) (options, error) {
 	flags.StringVar(&o.markdown, "markdown", "", "write the results to this Markdown `file` too")
 	flags.IntVar(&o.rounds, "rounds", 0, "`number` of rounds (default 3, or 1 with -small)")
 	small := flags.Bool("small", false, "use tiny sizes, to check the benchmark itself")
+	mostFiles := flags.Int("most-files", 0, "`number` of files in the growth section's largest sandbox (default 1,000,000)")
 	only := flags.String("only", "", "comma-separated `names` of sections, or of steps of the everyday section")
 	flags.Func("also", "do the everyday work in this `NAME=DIR` too; may be repeated", o.addOther)
 	err := flags.Parse(args)
@@ -51,6 +53,9 @@ func parseOptions(args []string) (options, error) {
 	rounds := soundRounds
 	if o.scale = fullScale; *small {
 		o.scale, rounds = smallScale, 1
+	}
+	if o.scale.mostFiles = cmp.Or(*mostFiles, o.scale.mostFiles); o.scale.mostFiles <= o.scale.manyFiles {
+		return o, fmt.Errorf("-most-files must be above %d", o.scale.manyFiles)
 	}
 	flags.Visit(func(f *flag.Flag) {
 		if f.Name == "rounds" {

@@ -30,7 +30,7 @@ func (r *request) initialize() error {
 		offered = in.Flags64()
 	}
 	if in.Major != protocolMajor || offered&fuse.CAP_NO_OPENDIR_SUPPORT == 0 {
-		return fmt.Errorf("this kernel's FUSE %d.%d is too old: Loam needs Linux 5.15 or later", in.Major, in.Minor)
+		return fmt.Errorf("this kernel's FUSE %d.%d is too old: Loam needs Linux 5.12 or later", in.Major, in.Minor)
 	}
 	r.session.header.offered = offered
 	*output[fuse.InitOut](r) = fuse.InitOut{

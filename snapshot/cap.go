@@ -74,3 +74,18 @@ func (h *History) dropCompanion(link Link) error {
 	}
 	return shared.RemoveSnapshot(companion.ID)
 }
+
+// Pin keeps a snapshot from going with the capped one that caused it, because something else now depends on it.
+func (h *History) Pin(id ID) error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s, err := h.Resolve(string(id))
+	if err != nil || s.For == "" {
+		return err
+	}
+	s.For = ""
+	return h.commitLocked(h.nextHead(), func(tx *catalog.Tx) error {
+		tx.Put(tableSnapshot, "", numberKey(s.Number), s)
+		return nil
+	})
+}

@@ -222,9 +222,12 @@ func TestTheCapAlsoBoundsTheSnapshotsOfSharedHistories(t *testing.T) {
 	kept := []Snapshot{f.snapshot(h, Request{Name: "kept", Limit: 3, With: with}), f.snapshot(other, Request{With: with})}
 	for i := range 20 {
 		f.must(write(shared, "file", 0, []byte{byte(i)}))
-		f.snapshot(h, Request{Limit: 3, With: with})
+		if s := f.snapshot(h, Request{Limit: 3, With: with}); i == 5 {
+			f.must(shared.Pin(s.Linked["/shared"].Snapshot))
+			kept = append(kept, s)
+		}
 	}
-	if log, err := shared.Log(); err != nil || len(log) != 4 {
+	if log, err := shared.Log(); err != nil || len(log) != 5 {
 		t.Fatalf("the shared history has %d snapshots: %v", len(log), err)
 	}
 	for _, s := range kept {

@@ -35,7 +35,7 @@ func Host(volume *store.Volume, at, hostPath string) error {
 	if err != nil {
 		return err
 	}
-	defer root.Close() //nolint:errcheck // It is only read.
+	defer root.Close()
 	c := hostCopy{newFiller(volume, at), root, map[fileID]string{}}
 	if err := c.entry(path.Join(".", filepath.Base(resolved)), ""); err != nil {
 		return err

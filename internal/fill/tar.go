@@ -23,7 +23,7 @@ func Tar(volume *store.Volume, at string, archive io.Reader) error {
 	if err != nil {
 		return unreadable(err)
 	}
-	defer stream.Close() //nolint:errcheck // It is only read.
+	defer stream.Close()
 	if _, err := volume.MkdirAll(at); err != nil {
 		return err
 	}

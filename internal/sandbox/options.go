@@ -146,8 +146,9 @@ func (m *Manager) checkDrive(tenant, user string, r policy.Route) (policy.Route,
 		return r, err
 	}
 	defer drive.close()
-	if pinned != "" {
-		r.Source = name + "@" + drive.ref.Snapshot
+	if err := checkDriveUser(drive.info, user); err != nil || pinned == "" {
+		return r, err
 	}
-	return r, checkDriveUser(drive.info, user)
+	r.Source = name + "@" + drive.ref.Snapshot
+	return r, drive.history.Pin(drive.snapshot.ID)
 }
