@@ -37,6 +37,10 @@ var sections = []section{
 	{"idle", "memory and CPU of mounted, idle sandboxes", (*bench).idle},
 	{"hugefile", "memory while a huge file is written", (*bench).hugeFile},
 	{"neighbour", "read latency while another sandbox writes", (*bench).neighbour},
+	{"history", "diff, restore and merge of ten changed files as the files grow many", (*bench).history},
+	{"import", "import beside tar through a mount", (*bench).importing},
+	{"promote", "promotion beside sha256sum", (*bench).promoting},
+	{"scan", "the secret scan of the Go tree", (*bench).scanning},
 }
 
 func main() {

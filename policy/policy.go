@@ -25,6 +25,7 @@ type Policy struct {
 	UserQuota    int64         // bytes; 0 is unlimited
 	TenantQuota  int64
 	HostSources  []string // the host directories that a manifest may route
+	MergeUnits   []string // names of directories that merge as a whole, beside the built-in ones
 	Socket       Socket
 	Retention    Retention
 
@@ -55,18 +56,22 @@ type Verb string
 
 // The verbs.
 const (
-	VerbSnapshot Verb = "snapshot"
-	VerbLog      Verb = "log"
-	VerbRestore  Verb = "restore"
-	VerbLs       Verb = "ls"
-	VerbCat      Verb = "cat"
-	VerbPromote  Verb = "promote"
-	VerbArtifact Verb = "artifact"
-	VerbFork     Verb = "fork"
+	VerbSnapshot   Verb = "snapshot"
+	VerbLog        Verb = "log"
+	VerbRestore    Verb = "restore"
+	VerbLs         Verb = "ls"
+	VerbCat        Verb = "cat"
+	VerbPromote    Verb = "promote"
+	VerbArtifact   Verb = "artifact"
+	VerbFork       Verb = "fork"
+	VerbDiff       Verb = "diff"
+	VerbTurn       Verb = "turn"
+	VerbTranscript Verb = "transcript"
+	VerbOp         Verb = "op"
 )
 
 var (
-	defaultVerbs = []Verb{VerbSnapshot, VerbLog, VerbRestore, VerbLs, VerbCat, VerbPromote, VerbArtifact}
+	defaultVerbs = []Verb{VerbSnapshot, VerbLog, VerbDiff, VerbRestore, VerbLs, VerbCat, VerbPromote, VerbTurn, VerbArtifact, VerbTranscript, VerbOp}
 	allVerbs     = append(slices.Clone(defaultVerbs), VerbFork)
 )
 
@@ -183,7 +188,7 @@ func Parse(name string, data []byte) (*Policy, error) {
 
 func readPolicy(doc *document) (*Policy, error) {
 	p := Default()
-	top := doc.top("route", "sandbox", "quota", "socket", "retention")
+	top := doc.top("route", "sandbox", "quota", "merge", "socket", "retention")
 
 	stated := readRoutes(top, p.Routes)
 	p.Routes = p.Routes.With(stated...)
@@ -202,6 +207,8 @@ func readPolicy(doc *document) (*Policy, error) {
 	quota := top.table("quota", "user", "tenant")
 	read(quota, "user", &p.UserQuota, size)
 	read(quota, "tenant", &p.TenantQuota, size)
+
+	p.readMerge(top)
 
 	socket := top.table("socket", "verbs", "max_request_size", "max_connections", "requests_per_second", "max_snapshots", "max_artifacts")
 	readList(socket, "verbs", &p.Socket.Verbs, keyword(allVerbs...))

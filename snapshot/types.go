@@ -23,6 +23,9 @@ const (
 	Memories Kind = "memories"
 )
 
+// TranscriptVolume is where a sandbox keeps its transcript, among volumes that are otherwise named by route path.
+const TranscriptVolume = "transcript"
+
 // Name names a history.
 type Name struct {
 	Tenant string `cbor:"1,keyasint"`

@@ -19,6 +19,7 @@ import (
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/snapshot"
 )
 
 // maxHostRequest leaves room for a manifest's inline files and for secrets.
@@ -37,6 +38,7 @@ type Config struct {
 	Log       *slog.Logger
 	Socket    policy.Socket
 	Process   Process
+	Library   *snapshot.Library
 	Sandboxes *sandbox.Manager
 	Artifacts *artifact.Store
 }
@@ -65,6 +67,8 @@ func New(config Config) *Server {
 	s.historyRoutes()
 	s.fileRoutes()
 	s.artifactRoutes()
+	s.transcriptRoutes()
+	s.upkeepRoutes()
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		writeError(w, replyTo(fault.NotFound.Errorf("the API has no such method and path; see docs/openapi.json, or restart the daemon if it is older than its client")))
 	})

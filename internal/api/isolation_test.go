@@ -3,6 +3,7 @@ package api
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
@@ -22,31 +23,13 @@ type row struct {
 	requests []string // The target, then a space and the body if there is one.
 }
 
-var isolationTable = map[string]row{
-	"status":       {false, []string{`/v1/status`}},
-	"stop":         {false, []string{`/v1/daemon/stop`}},
-	"restart":      {false, []string{`/v1/daemon/restart`}},
-	"create":       {false, []string{`/v1/sandboxes {"sandbox":"new","from":"$REF"}`, `/v1/sandboxes {"sandbox":"new","manifest":{"entry":[{"path":"/workspace/x","file":"$PATH"}]}}`}},
-	"mount":        {false, []string{`/v1/mount {"sandbox":"$REF","dir":"$PATH"}`}},
-	"attach":       {false, []string{`/v1/attach {"sandbox":"$REF","pid":2147483647}`}},
-	"unmount":      {false, []string{`/v1/unmount {"sandbox":"$REF"}`}},
-	"start-run":    {false, []string{`/v1/runs {"sandbox":"$REF"}`}},
-	"end-run":      {false, []string{`/v1/runs/$ID`}},
-	"create-drive": {false, []string{`/v1/drives {"name":"new","from":"$REF:/"}`}},
-	"list":         {false, []string{`/v1/refs?user=$USER`}},
-	"remove":       {false, []string{`/v1/refs?ref=$REF`, `/v1/refs?ref=$REF&artifacts=true`}},
-
-	"snapshot": {true, []string{`/v1/snapshots {"ref":"$REF"}`}},
-	"log":      {true, []string{`/v1/snapshots?ref=$REF`}},
-	"restore":  {true, []string{`/v1/restore {"ref":"$REF@v1"}`}},
-	"fork": {true, []string{`/v1/fork {"ref":"$REF","name":"mine.copy"}`, `/v1/fork {"ref":"self","name":"$REF"}`,
-		`/v1/fork {"ref":"self","name":"mine.given","user":"$USER"}`}},
-	"ls":             {true, []string{`/v1/files?ref=$REF&path=$PATH`}},
-	"cat":            {true, []string{`/v1/files/content?ref=$REF&path=$PATH`}},
-	"promote":        {true, []string{`/v1/artifacts {"sandbox":"$REF","path":"$PATH"}`}},
-	"list-artifacts": {true, []string{`/v1/artifacts?sandbox=$REF`, `/v1/artifacts?user=$USER`}},
-	"get-artifact":   {true, []string{`/v1/artifacts/content?sandbox=$REF&name=report`, `/v1/artifacts/content?id=$ID`}},
-}
+var isolationTable = func() map[string]row {
+	table := map[string]row{}
+	for _, rows := range []map[string]row{sandboxRows, historyRows, filesRows, artifactRows, transcriptRows, upkeepRows} {
+		maps.Copy(table, rows)
+	}
+	return table
+}()
 
 type aim struct{ tenant, ref, path, user, id string }
 

@@ -111,7 +111,7 @@ func (w *worker) start() error {
 		Log: w.log, Policy: rules, Library: w.library, Mounts: mounts, Keeper: w.supervisor, Hidden: w.options.private(),
 		Connections: connection.NewTable(home, w.log, w.pool, mounts, w.supervisor, held),
 	})
-	w.server = api.New(api.Config{Log: w.log, Socket: rules.Socket, Process: w, Sandboxes: w.sandboxes, Artifacts: artifact.NewStore(w.library, w.sandboxes)})
+	w.server = api.New(api.Config{Log: w.log, Socket: rules.Socket, Process: w, Library: w.library, Sandboxes: w.sandboxes, Artifacts: artifact.NewStore(w.library, w.sandboxes)})
 	if err := w.sandboxes.Start(context.Background(), held, w.server.ServeSandbox); err != nil {
 		return err
 	}

@@ -24,6 +24,8 @@ type Limits struct {
 	Snapshots int  // The most that the sandbox may have; zero for any number.
 	Artifacts int  // The most versions that it may promote; zero for any number.
 	OwnOnly   bool // No shared route may be rewound.
+	// Once is set if the request has an idempotency key, whichever socket it came from.
+	Once snapshot.Once
 }
 
 // companions are the shared volumes that a snapshot of st cuts at the same instant, by route path.

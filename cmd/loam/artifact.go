@@ -1,0 +1,3 @@
+package main
+
+func artifactCommands() []command { return nil }

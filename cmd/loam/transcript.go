@@ -1,0 +1,3 @@
+package main
+
+func transcriptCommands() []command { return nil }

@@ -1,0 +1,3 @@
+package api
+
+var transcriptRows = map[string]row{}

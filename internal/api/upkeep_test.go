@@ -1,0 +1,3 @@
+package api
+
+var upkeepRows = map[string]row{}
