@@ -108,7 +108,7 @@ func (w *Writer) appendLocked(id blobID, entry []byte) (Ref, error) {
 		return ref, w.commitLocked()
 	}
 	if p.size-p.started >= writebackBytes {
-		p.file.StartWriteback(p.started, p.size-p.started)
+		p.file.Advise(disk.WillSync, p.started, p.size-p.started)
 		p.started = p.size
 	}
 	return ref, nil
@@ -139,7 +139,7 @@ func (w *Writer) commitLocked() error {
 		return err
 	}
 	if w.written >= bulkBytes {
-		p.file.Uncache(0, p.size)
+		p.file.Advise(disk.WontRead, 0, p.size)
 	}
 	if p.synced == 0 {
 		if err := w.store.dir.Sync(); err != nil {

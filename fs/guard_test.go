@@ -113,7 +113,7 @@ func mount(t *testing.T) *mounted {
 	m.pool, err = NewPool(slog.Default())
 	m.must(err)
 	t.Cleanup(func() { m.must(errors.Join(m.pool.Close(), session.Close())) })
-	_, err = m.pool.Serve(Config{Device: device, Session: session, Volume: m.volume, MountPoint: m.dir, SpaceDir: string(m.home.Dir)})
+	_, err = m.pool.Serve(Config{Device: device, Session: session, Volume: m.volume, MountPoint: m.dir, SpaceDir: m.home.Dir.Path("")})
 	m.must(err)
 	return m
 }

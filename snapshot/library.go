@@ -26,6 +26,8 @@ type Options struct {
 	Log *slog.Logger
 	// UserQuota and TenantQuota bound the bytes in an owner's live volumes. Zero is no bound.
 	UserQuota, TenantQuota int64
+	// Device, if not nil, holds everything but the lock and the index.
+	Device disk.Device
 }
 
 // Library is everything that one home stores. It is safe for concurrent use.
@@ -53,18 +55,19 @@ func Open(home string, options Options) (*Library, error) {
 		options.Log = slog.Default()
 	}
 	l := &Library{options: options, accounts: map[keys.Owner]*store.Account{}, histories: map[ID]*History{}, ledgers: map[keys.Owner]*Ledger{}}
-	if err := l.open(disk.Dir(home)); err != nil {
+	if err := l.open(disk.On(options.Device, home)); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
 }
 
 func (l *Library) open(home disk.Dir) error {
-	lock, err := home.Lock("store.lock", lockPatience)
+	lock, err := disk.Lock(home.Path("store.lock"), lockPatience)
 	if err != nil {
 		return err
 	}
 	l.closers = append(l.closers, lock.Close)
+	home.KeepReserve()
 	var keyDir, packs, streams disk.Dir
 	for name, dir := range map[string]*disk.Dir{"keys": &keyDir, "packs": &packs, "streams": &streams, "journal": &l.journals} {
 		if *dir, err = home.Sub(name); err != nil {
@@ -82,7 +85,7 @@ func (l *Library) open(home disk.Dir) error {
 		return err
 	}
 	l.closers = append(l.closers, l.index.Close)
-	if l.blobs, err = cas.Open(packs, l.ring, l.index, l.options.Log); err != nil {
+	if l.blobs, err = cas.Open(packs.ForPacks(), l.ring, l.index, l.options.Log); err != nil {
 		return err
 	}
 	l.closers = append(l.closers, l.blobs.Close)

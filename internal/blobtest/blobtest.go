@@ -24,7 +24,7 @@ type Home struct {
 
 // New returns an empty home that closes with the test.
 func New(t testing.TB) *Home {
-	h := &Home{Dir: disk.Dir(t.TempDir()), t: t}
+	h := &Home{Dir: disk.At(t.TempDir()), t: t}
 	h.open()
 	t.Cleanup(h.close)
 	return h

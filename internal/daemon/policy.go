@@ -21,7 +21,7 @@ func (o *Options) choosePolicy(configured string) error {
 		_, err := o.loadPolicy()
 		return err
 	}
-	note := disk.Dir(o.Home).Path(policyNote)
+	note := disk.At(o.Home).Path(policyNote)
 	text, err := os.ReadFile(note)
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
@@ -39,7 +39,7 @@ func (o Options) rememberPolicy() error {
 	if !o.RememberPolicy {
 		return nil
 	}
-	return disk.Dir(o.Home).Publish(policyNote, []byte(o.Policy+"\n"))
+	return disk.At(o.Home).Publish(policyNote, []byte(o.Policy+"\n"))
 }
 
 func (o Options) loadPolicy() (*policy.Policy, error) {

@@ -18,7 +18,7 @@ func must(t *testing.T, err error) {
 
 // opener returns a function that opens one journal and checks the one-letter records that it replays.
 func opener(t *testing.T, dir disk.Dir) func(from Position, want string) *Journal {
-	ring, err := keys.Open(disk.Dir(t.TempDir()), true)
+	ring, err := keys.Open(disk.At(t.TempDir()), true)
 	must(t, err)
 	key, err := ring.Ensure("tenant", "")
 	must(t, err)
@@ -46,7 +46,7 @@ func add(t *testing.T, j *Journal, letters string) Position {
 }
 
 func TestReplayStartsAtTheSealAndFreesWhatIsBefore(t *testing.T) {
-	dir := disk.Dir(t.TempDir())
+	dir := disk.At(t.TempDir())
 	open := opener(t, dir)
 	j := open(0, "")
 	sealed := add(t, j, "ab")
@@ -61,7 +61,7 @@ func TestReplayStartsAtTheSealAndFreesWhatIsBefore(t *testing.T) {
 }
 
 func TestRecordsPastAGapNeverComeBack(t *testing.T) {
-	dir := disk.Dir(t.TempDir())
+	dir := disk.At(t.TempDir())
 	open := opener(t, dir)
 	j := open(0, "")
 	add(t, j, "ab")

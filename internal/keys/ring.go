@@ -8,7 +8,6 @@ import (
 	"errors"
 	"io/fs"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -65,7 +64,7 @@ func Open(dir disk.Dir, nothingStored bool) (*Ring, error) {
 
 func openMaster(dir disk.Dir, mayCreate bool) (*Key, error) {
 	path := dir.Path(masterFile)
-	content, err := os.ReadFile(path)
+	content, err := dir.ReadFile(masterFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		if !mayCreate {
 			return nil, fault.Damaged.Errorf("%s is missing, and nothing in this home can be read without it: put it back from a backup", path)
@@ -93,7 +92,7 @@ func encodeMaster(secret []byte) []byte {
 
 func (r *Ring) load(file string) error {
 	path := r.dir.Path(file)
-	content, err := os.ReadFile(path)
+	content, err := r.dir.ReadFile(file)
 	if err != nil {
 		return err
 	}
@@ -150,7 +149,7 @@ func (r *Ring) Of(owner Owner) (*Key, error) {
 	if key := r.byOwner[owner]; key != nil {
 		return key, nil
 	}
-	return nil, fault.Damaged.Errorf("the key of owner %s is missing from %s", owner, r.dir)
+	return nil, fault.Damaged.Errorf("the key of owner %s is missing from %s", owner, r.dir.Path(""))
 }
 
 // All returns every key.

@@ -12,7 +12,7 @@ import (
 )
 
 func ringWithUser(t *testing.T) (disk.Dir, *Ring, *Key) {
-	dir := disk.Dir(t.TempDir())
+	dir := disk.At(t.TempDir())
 	ring, err := Open(dir, true)
 	if err != nil {
 		t.Fatal(err)

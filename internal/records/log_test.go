@@ -22,8 +22,8 @@ type fixture struct {
 }
 
 func newFixture(t testing.TB) fixture {
-	f := fixture{TB: t, dir: disk.Dir(t.TempDir())}
-	ring, err := keys.Open(disk.Dir(t.TempDir()), true)
+	f := fixture{TB: t, dir: disk.At(t.TempDir())}
+	ring, err := keys.Open(disk.At(t.TempDir()), true)
 	f.must(err)
 	f.key, err = ring.Ensure("tenant", "")
 	f.must(err)
