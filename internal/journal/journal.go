@@ -78,6 +78,20 @@ func Open(dir disk.Dir, volume string, key *keys.Key, from Position, apply func(
 	return j, nil
 }
 
+// Verify passes the records from a position on, and changes nothing. The journal may be in use.
+func Verify(dir disk.Dir, volume string, key *keys.Key, from Position, visit func(record []byte) error) error {
+	found, err := (&Journal{dir: dir, volume: volume, key: key}).find()
+	for _, s := range found {
+		if err == nil && s.first == from {
+			err = s.log.Verify(func(record []byte, _ int64) error {
+				from++
+				return visit(record)
+			})
+		}
+	}
+	return err
+}
+
 // Remove deletes every segment of a volume whose journal is not open.
 func Remove(dir disk.Dir, volume string, key *keys.Key) error {
 	found, err := (&Journal{dir: dir, volume: volume, key: key}).find()

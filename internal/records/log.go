@@ -1,7 +1,7 @@
 // Package records keeps append-only files of encrypted records. A stream of
 // durable facts is one such file, and so is each segment of a journal.
 //
-// After the header, a file is a run of frames and marks, big-endian:
+// After the header, a file is a run of frames and marks, with at most one stage, big-endian:
 //
 //	frame: length[4] nonce[12] ciphertext tag[16]
 //	mark:  markMagic[8] synced[8] crc32c[4]
@@ -31,6 +31,7 @@ const MaxRecord = 64 << 20
 
 const (
 	lengthSize = 4
+	maxFrame   = lengthSize + MaxRecord + keys.CipherOverhead
 	markMagic  = "\xff\xff\xff\xffsync"
 	markSize   = len(markMagic) + 8 + 4
 )
@@ -57,6 +58,7 @@ type Log struct {
 	end      int64      // where the next frame goes
 	lastData int64      // the end of the last frame
 	padding  disk.Padding
+	stage    stage
 	position [8]byte
 }
 
@@ -75,6 +77,7 @@ func (l *Log) Append(record []byte) error {
 	if err := l.openLocked(); err != nil {
 		return err
 	}
+	busy := l.busyLocked()
 	buffer := frames.Get().(*[]byte)
 	defer frames.Put(buffer)
 	out := slices.Grow((*buffer)[:0], disk.HeaderSize+lengthSize+len(record)+keys.CipherOverhead)
@@ -85,11 +88,9 @@ func (l *Log) Append(record []byte) error {
 	out = binary.BigEndian.AppendUint32(out, uint32(len(record)+keys.CipherOverhead))
 	out = l.cipher.Seal(out, nil, record, l.position[:])
 	*buffer = out
-	// A failed write leaves end where it was, so the next frame covers the fragment.
-	if _, err := l.file.WriteAt(out, l.end); err != nil {
+	if err := l.writeLocked(out, busy); err != nil {
 		return err
 	}
-	l.end += int64(len(out))
 	l.lastData = l.end
 	return nil
 }
@@ -118,6 +119,9 @@ func (l *Log) Sync() error {
 	l.mu.Lock()
 	err := l.openLocked()
 	if err == nil {
+		err = l.unstageLocked()
+	}
+	if l.stage.appends = 0; err == nil {
 		l.padding.Extend(l.file, l.synced, l.end)
 	}
 	file, end := l.file, l.end
@@ -167,12 +171,10 @@ func (l *Log) mark(synced int64) {
 	mark = binary.BigEndian.AppendUint32(mark, crc32.Checksum(mark, castagnoli))
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if _, err := l.file.WriteAt(mark, l.end); err == nil {
-		l.end += int64(len(mark))
-	}
+	_ = l.writeLocked(mark, false)
 }
 
-// Close releases the descriptor.
+// Close releases the descriptor. Unless all is synced, call Replay before the next Append.
 func (l *Log) Close() error {
 	l.syncing.Lock()
 	defer l.syncing.Unlock()
@@ -187,7 +189,8 @@ func (l *Log) closeFile() error {
 		return nil
 	}
 	l.padding.Trim(file, l.end)
-	return file.Close()
+	// What is staged stays so, for Replay to find.
+	return errors.Join(l.stage.close(), file.Close())
 }
 
 // Remove deletes the file. A Sync that comes later has nothing to do.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"slices"
 
 	"github.com/loamfs/loam/internal/disk"
@@ -15,10 +16,19 @@ import (
 
 var errUnreadable = errors.New("unreadable frame")
 
-// Replay passes each record from an offset on, with the offset after it, and
-// cuts off a torn tail. The record is valid only during the call. A missing
-// file is an empty log.
-func (l *Log) Replay(from int64, visit func(record []byte, next int64) error) error {
+// Visitor takes a record, which is valid only during the call, and the offset after it.
+type Visitor = func(record []byte, next int64) error
+
+// reader is one pass over a log.
+type reader struct {
+	log           *Log
+	visit         Visitor
+	end, lastData int64 // of what was read, and of its last record
+	stageAt       int64
+}
+
+// Replay passes each record from an offset on, and cuts off a torn tail. A missing file is an empty log.
+func (l *Log) Replay(from int64, visit Visitor) error {
 	l.syncing.Lock()
 	defer l.syncing.Unlock()
 	l.mu.Lock()
@@ -37,75 +47,124 @@ func (l *Log) Replay(from int64, visit func(record []byte, next int64) error) er
 	if err := l.openLocked(); err != nil {
 		return err
 	}
-	in := bufio.NewReaderSize(io.NewSectionReader(l.file, from, size-from), int(min(size-from, 256<<10)))
-	err = l.readFrames(in, size, visit)
-	if errors.Is(err, errUnreadable) {
-		return l.cutTail(size)
+	r := reader{log: l, visit: visit, end: from}
+	staged, err := r.all(l.file, size)
+	if l.end, l.lastData = r.end, r.lastData; err != nil {
+		return err
+	}
+	if placed := l.end - int64(len(staged)); placed < size {
+		err = l.file.Truncate(placed)
+	}
+	l.stage.at, l.stage.frames = r.stageAt, staged
+	return err
+}
+
+// Verify passes every record and changes nothing. Another Log of the same file may be appending.
+func (l *Log) Verify(visit Visitor) error {
+	size, err := l.dir.Size(l.name)
+	if err != nil || size == 0 {
+		return err
+	}
+	file, err := l.dir.Open(l.name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	r := reader{log: l, visit: visit}
+	// A frame that was half written when it was read may since have got its mark. Damage stays where it is.
+	for stuck := int64(-1); stuck != r.end; {
+		stuck = r.end
+		if _, err = r.all(file, size); !errors.Is(err, fault.Damaged) {
+			break
+		}
 	}
 	return err
 }
 
-func (l *Log) readFrames(in *bufio.Reader, size int64, visit func([]byte, int64) error) error {
+// all reads to the end, and returns the frames that only the stage had.
+func (r *reader) all(file io.ReaderAt, size int64) (staged []byte, err error) {
+	rest := size - r.end
+	err = r.frames(bufio.NewReaderSize(io.NewSectionReader(file, r.end, rest), int(min(rest, 256<<10))), size)
+	if errors.Is(err, errUnreadable) {
+		err = r.checkTail(file, size)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.staged(file)
+}
+
+func (r *reader) frames(in *bufio.Reader, size int64) error {
 	var buffer []byte
-	next := func(skip, length int) ([]byte, error) {
-		if l.end+int64(skip+length) > size {
-			return nil, errUnreadable
-		}
-		buffer = slices.Grow(buffer[:skip], length)[:skip+length]
-		_, err := io.ReadFull(in, buffer[skip:])
-		return buffer, err
-	}
-	if l.end == 0 {
-		header, err := next(0, disk.HeaderSize)
-		if err != nil {
-			return err
-		}
-		if err := l.format.Check(l.dir.Path(l.name), header); errors.Is(err, fault.Damaged) {
+	// next reads on until the buffer has length bytes of the current entry.
+	next := func(length int) error {
+		if r.end+int64(length) > size {
 			return errUnreadable
-		} else if err != nil {
-			return err
 		}
-		l.end = disk.HeaderSize
+		have := len(buffer)
+		buffer = slices.Grow(buffer, length-have)[:length]
+		_, err := io.ReadFull(in, buffer[have:])
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			return errUnreadable // A writer has trimmed its padding.
+		}
+		return err
 	}
-	for l.end < size {
-		frame, err := next(0, lengthSize)
+	for ; r.end < size; buffer = buffer[:0] {
+		// Every entry is at least as long as the header.
+		err := next(disk.HeaderSize)
 		if err != nil {
 			return err
 		}
-		length := binary.BigEndian.Uint32(frame)
-		if string(frame) == markMagic[:lengthSize] {
-			if frame, err = next(lengthSize, markSize-lengthSize); err != nil {
-				return err
+		switch {
+		case r.end == 0:
+			if err = r.log.format.Check(r.log.dir.Path(r.log.name), buffer); errors.Is(err, fault.Damaged) {
+				err = errUnreadable
 			}
-			if _, ok := parseMark(frame); !ok {
+		case string(buffer) == markMagic:
+			if err = next(markSize); err == nil {
+				if _, ok := parseMark(buffer); !ok {
+					err = errUnreadable
+				}
+			}
+		case string(buffer) == stageMagic:
+			if err = next(stageHeader + stageBytes); err == nil {
+				r.stageAt = r.end
+			}
+		default:
+			length := lengthSize + int(binary.BigEndian.Uint32(buffer))
+			if length < disk.HeaderSize || length > maxFrame {
 				return errUnreadable
 			}
-			l.end += int64(markSize)
-			continue
+			if err = next(length); err == nil {
+				err = r.open(buffer)
+			}
 		}
-		if frame, err = next(lengthSize, int(length)); err != nil {
-			return err
-		}
-		binary.BigEndian.PutUint64(l.position[:], uint64(l.end))
-		sealed := frame[lengthSize:]
-		record, err := l.cipher.Open(sealed[:0], nil, sealed, l.position[:])
 		if err != nil {
-			return errUnreadable
-		}
-		l.end += int64(len(frame))
-		l.lastData = l.end
-		if err := visit(record, l.end); err != nil {
 			return err
 		}
+		r.end += int64(len(buffer))
 	}
 	return nil
 }
 
-// cutTail drops what follows the last good frame, unless a mark there shows that it had been durable.
-func (l *Log) cutTail(size int64) error {
-	window := make([]byte, min(size-l.end, 1<<20))
-	for at := l.end; ; at += int64(len(window) - markSize) {
-		length, err := l.file.ReadAt(window, at)
+func (r *reader) open(frame []byte) error {
+	sealed := frame[lengthSize:]
+	record, err := r.log.cipher.Open(sealed[:0], nil, sealed, binary.BigEndian.AppendUint64(nil, uint64(r.end)))
+	if err != nil {
+		return errUnreadable
+	}
+	r.lastData = r.end + int64(len(frame))
+	return r.visit(record, r.lastData)
+}
+
+// checkTail refuses what follows the last good frame, if a mark there shows that it had been durable.
+func (r *reader) checkTail(file io.ReaderAt, size int64) error {
+	window := make([]byte, min(size-r.end, 1<<20))
+	for at := r.end; ; at += int64(len(window) - markSize) {
+		length, err := file.ReadAt(window, at)
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
@@ -115,12 +174,12 @@ func (l *Log) cutTail(size int64) error {
 				break
 			}
 			rest = rest[found:]
-			if synced, ok := parseMark(rest); ok && synced > l.end {
-				return fault.Damaged.Errorf("%s is damaged at byte %d", l.dir.Path(l.name), l.end)
+			if synced, ok := parseMark(rest); ok && synced > r.end {
+				return fault.Damaged.Errorf("%s is damaged at byte %d", r.log.dir.Path(r.log.name), r.end)
 			}
 		}
-		if at+int64(length) >= size {
-			return l.file.Truncate(l.end)
+		if err != nil || at+int64(length) >= size {
+			return nil
 		}
 	}
 }
