@@ -94,9 +94,9 @@ func (r *reader) wait(poll bool) int32 {
 
 // serve reads a request and answers it. It returns false, still the listener, if there was none.
 func (r *reader) serve(c *Conn) bool {
-	length, err := unix.Read(c.device, r.request.in)
-	if err != nil {
-		if !errors.Is(err, unix.EAGAIN) && !errors.Is(err, unix.EINTR) && !errors.Is(err, unix.ENOENT) {
+	length, errno := transfer(unix.SYS_READ, c.device, r.request.in)
+	if errno != 0 {
+		if errno != unix.EAGAIN && errno != unix.EINTR && errno != unix.ENOENT {
 			r.pool.unwatch(c.device) // Unmounted or aborted from outside.
 		}
 		return false
@@ -116,4 +116,11 @@ func (r *reader) serve(c *Conn) bool {
 		c.slow.Add(-1)
 	}
 	return true
+}
+
+// transfer reads or writes the device without telling Go's scheduler. The call does not block,
+// and the scheduler would wake another thread whenever the caller ran on this CPU meanwhile.
+func transfer(call uintptr, device int, buffer []byte) (int, syscall.Errno) {
+	length, _, errno := syscall.RawSyscall(call, uintptr(device), uintptr(unsafe.Pointer(unsafe.SliceData(buffer))), uintptr(len(buffer)))
+	return int(length), errno
 }

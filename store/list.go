@@ -1,5 +1,7 @@
 package store
 
+import "syscall"
+
 // DirEntry is one name of a directory.
 type DirEntry struct {
 	Name string
@@ -12,13 +14,25 @@ type DirEntry struct {
 // Entries returns about limit entries that follow a cookie. A name that exists
 // throughout a listing appears in it exactly once.
 func (v *Volume) Entries(dir Ino, after uint64, limit int, withAttrs bool) ([]DirEntry, error) {
-	return read(v, func(view view) ([]DirEntry, error) {
-		entries, err := view.entries(dir, after, limit)
-		for i := 0; err == nil && withAttrs && i < len(entries); i++ {
-			entries[i].Attr, err = view.attr(entries[i].Ino)
+	for {
+		entries, err := read(v, func(view view) ([]DirEntry, error) { return view.entries(dir, after, limit) })
+		if err != nil || !withAttrs || len(entries) == 0 {
+			return entries, err
 		}
-		return entries, err
-	})
+		// One by one, since each may need a node from the disk, and a query that misses starts again.
+		found := entries[:0]
+		for _, entry := range entries {
+			after = entry.Cookie
+			if entry.Attr, err = v.Stat(entry.Ino); err == nil {
+				found = append(found, entry)
+			} else if err != syscall.ESTALE { //nolint:errorlint // A wrapped one is from the host's disk.
+				return nil, err
+			}
+		}
+		if len(found) > 0 {
+			return found, nil
+		}
+	}
 }
 
 func (v *view) entries(dir Ino, after uint64, limit int) (entries []DirEntry, err error) {
