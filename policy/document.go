@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -52,7 +53,8 @@ type value struct {
 // kept, so they need no error check at every key.
 type document struct {
 	name     string
-	newlines []int // offsets
+	hash     string // of the file as it was given
+	newlines []int  // offsets
 	root     *value
 	values   int
 	err      error
@@ -86,7 +88,7 @@ func readBounded(path string) ([]byte, error) {
 }
 
 func parse(name string, data []byte, syntax parser) (*document, error) {
-	d := &document{name: printable(name)}
+	d := &document{name: printable(name), hash: hashOf(data)}
 	if len(data) > maxFileBytes {
 		return nil, fault.Usage.Errorf("%s is larger than %d MiB; make it smaller", d.name, maxFileBytes>>20)
 	}
@@ -105,6 +107,8 @@ func parse(name string, data []byte, syntax parser) (*document, error) {
 	}
 	return d, d.err
 }
+
+func hashOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
 func (d *document) lineAt(offset int) int {
 	before, _ := slices.BinarySearch(d.newlines, offset)

@@ -21,7 +21,7 @@ type Manifest struct {
 	Routes  []Route           `json:"route,omitempty"`
 }
 
-// Entry puts something at Path. Exactly one of Content, File, Dir, Tar and Git is set.
+// Entry puts something at Path. Exactly one of Content, File, Dir, Tar, Git and Artifact is set.
 type Entry struct {
 	Path    string  `json:"path"`
 	Content *string `json:"content,omitempty"`
@@ -31,6 +31,9 @@ type Entry struct {
 	Tar     string  `json:"tar,omitempty"`
 	Git     string  `json:"git,omitempty"`
 	Ref     string  `json:"ref,omitempty"`
+
+	Artifact string `json:"artifact,omitempty"` // an id, SANDBOX/NAME, user:NAME or tenant:NAME
+	Version  int    `json:"version,omitempty"`  // of Artifact; 0 is the newest
 }
 
 // Perm returns the permission bits of the file that Content makes.
@@ -91,7 +94,7 @@ func readManifest(doc *document, dir string) (*Manifest, error) {
 	m.Routes = readRoutes(top, defaultRoutes())
 
 	lines := map[string]int{}
-	for _, t := range top.tables("entry", "path", "content", "mode", "file", "dir", "tar", "git", "ref") {
+	for _, t := range top.tables("entry", "path", "content", "mode", "file", "dir", "tar", "git", "ref", "artifact", "version") {
 		entry := readEntry(t, dir)
 		if first, twice := lines[entry.Path]; twice {
 			t.failf("path", "duplicate entry %q, first given on line %d; keep one", entry.Path, first)
@@ -138,8 +141,10 @@ func readEntry(t table, dir string) Entry {
 	read(t, "tar", &entry.Tar, hostPath(dir))
 	read(t, "git", &entry.Git, repository(dir))
 	read(t, "ref", &entry.Ref, textAs(operand))
+	read(t, "artifact", &entry.Artifact, textAs(operand))
+	read(t, "version", &entry.Version, atLeast[int](1))
 
-	all := []string{"content", "file", "dir", "tar", "git"}
+	all := []string{"content", "file", "dir", "tar", "git", "artifact"}
 	var given []string
 	for _, source := range all {
 		if t.has(source) {
@@ -153,6 +158,8 @@ func readEntry(t table, dir string) Entry {
 		t.failf(given[1], "the entry has more than one source (%s); keep one", join(given))
 	case t.has("ref") && !t.has("git"):
 		t.failf("ref", "ref applies only to git; remove it")
+	case t.has("version") && !t.has("artifact"):
+		t.failf("version", "version applies only to artifact; remove it")
 	case t.has("mode") && !t.has("content"):
 		t.failf("mode", "mode applies only to content; remove it")
 	}

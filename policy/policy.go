@@ -26,8 +26,11 @@ type Policy struct {
 	TenantQuota  int64
 	HostSources  []string // the host directories that a manifest may route
 	MergeUnits   []string // names of directories that merge as a whole, beside the built-in ones
+	Promote      Promote
 	Socket       Socket
 	Retention    Retention
+	// Hash is the SHA-256 of the policy file, or of nothing if there is none.
+	Hash string
 
 	// stated holds the paths that the policy file speaks of. A request may
 	// tighten such a route, but cannot point it elsewhere or bring it back.
@@ -48,7 +51,8 @@ type Socket struct {
 	MaxConnections    int
 	RequestsPerSecond int
 	MaxSnapshots      int
-	MaxArtifacts      int // versions
+	MaxArtifacts      int     // versions
+	ArtifactScopes    []Scope // those that it may promote to
 }
 
 // Verb is a kind of request on a sandbox's own socket.
@@ -80,6 +84,8 @@ func Default() *Policy {
 	return &Policy{
 		Routes:       defaultRoutes(),
 		IdleSnapshot: 5 * time.Minute,
+		Promote:      defaultPromote(),
+		Hash:         hashOf(nil),
 		Socket: Socket{
 			Verbs:             slices.Clone(defaultVerbs),
 			MaxRequestBytes:   1 << 20,
@@ -87,6 +93,7 @@ func Default() *Policy {
 			RequestsPerSecond: 50,
 			MaxSnapshots:      1000,
 			MaxArtifacts:      1000,
+			ArtifactScopes:    []Scope{ScopeSandbox},
 		},
 		Retention: Retention{KeepLast: 20, KeepWithin: day, ExpireAfter: 30 * day},
 	}
@@ -188,7 +195,8 @@ func Parse(name string, data []byte) (*Policy, error) {
 
 func readPolicy(doc *document) (*Policy, error) {
 	p := Default()
-	top := doc.top("route", "sandbox", "quota", "merge", "socket", "retention")
+	p.Hash = doc.hash
+	top := doc.top("route", "sandbox", "quota", "merge", "promote", "socket", "retention")
 
 	stated := readRoutes(top, p.Routes)
 	p.Routes = p.Routes.With(stated...)
@@ -209,14 +217,16 @@ func readPolicy(doc *document) (*Policy, error) {
 	read(quota, "tenant", &p.TenantQuota, size)
 
 	p.readMerge(top)
+	p.Promote.read(top)
 
-	socket := top.table("socket", "verbs", "max_request_size", "max_connections", "requests_per_second", "max_snapshots", "max_artifacts")
+	socket := top.table("socket", "verbs", "max_request_size", "max_connections", "requests_per_second", "max_snapshots", "max_artifacts", "artifact_scopes")
 	readList(socket, "verbs", &p.Socket.Verbs, keyword(allVerbs...))
 	read(socket, "max_request_size", &p.Socket.MaxRequestBytes, size)
 	read(socket, "max_connections", &p.Socket.MaxConnections, atLeast[int](1))
 	read(socket, "requests_per_second", &p.Socket.RequestsPerSecond, atLeast[int](1))
 	read(socket, "max_snapshots", &p.Socket.MaxSnapshots, atLeast[int](1))
 	read(socket, "max_artifacts", &p.Socket.MaxArtifacts, atLeast[int](1))
+	readList(socket, "artifact_scopes", &p.Socket.ArtifactScopes, keyword(ScopeSandbox, ScopeUser, ScopeTenant))
 
 	retention := top.table("retention", "keep_last", "keep_within", "expire_after")
 	read(retention, "keep_last", &p.Retention.KeepLast, atLeast[int](0))

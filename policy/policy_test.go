@@ -11,6 +11,7 @@ import (
 	"unicode/utf16"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/loamfs/loam/internal/fault"
 )
@@ -44,7 +45,7 @@ func mustLoad(t *testing.T, content string) *Policy {
 
 func wantEqual[T any](t *testing.T, got, want T) {
 	t.Helper()
-	if diff := cmp.Diff(want, got, cmp.AllowUnexported(Policy{})); diff != "" {
+	if diff := cmp.Diff(want, got, cmp.AllowUnexported(Policy{}), cmpopts.IgnoreFields(Policy{}, "Hash")); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
 }
@@ -95,7 +96,8 @@ func TestPolicyAsPeopleSaveIt(t *testing.T) {
 		UserQuota:    20_000_000_000,
 		TenantQuota:  1 << 40,
 		HostSources:  []string{"/srv/models"},
-		Socket:       Socket{Verbs: []Verb{VerbSnapshot, VerbFork}, MaxRequestBytes: 64 << 10, MaxConnections: 4, RequestsPerSecond: 10, MaxSnapshots: 100, MaxArtifacts: 1000},
+		Socket:       Socket{Verbs: []Verb{VerbSnapshot, VerbFork}, MaxRequestBytes: 64 << 10, MaxConnections: 4, RequestsPerSecond: 10, MaxSnapshots: 100, MaxArtifacts: 1000, ArtifactScopes: []Scope{ScopeSandbox, ScopeUser}},
+		Promote:      Promote{MaxSize: 100 << 20, Types: []string{"application/pdf", "text/*"}, Validator: []string{"/usr/local/bin/check", "--strict"}, ValidatorTimeout: 10 * time.Second, PinSnapshot: true},
 		Retention:    Retention{KeepLast: 5, KeepWithin: 12 * time.Hour, ExpireAfter: 60 * day},
 		stated:       map[string]bool{"/data": true, "/memories": true, "/outputs": true, "/workspace": true, "/workspace/outputs": true},
 	}

@@ -11,18 +11,26 @@ func errAtLimit(limit int) error {
 	return fault.Refused.Errorf("there are %d snapshots already, which is the limit: remove some from the host", limit)
 }
 
-// makeRoom removes and returns the oldest automatic snapshot, if one more would pass a limit.
-func (next *head) makeRoom(tx *catalog.Tx, limit int) (*Snapshot, error) {
+// makeRoom removes and returns the oldest automatic snapshot that is not pinned, if one more would pass a limit.
+func (next *head) makeRoom(tx *catalog.Tx, limit int, pins func() (map[ID]bool, error)) (*Snapshot, error) {
 	if limit <= 0 || next.Kept < limit {
 		return nil, nil
 	}
-	for ; next.Pruned <= next.Made; next.Pruned++ {
+	pinned, err := pins()
+	if err != nil {
+		return nil, err
+	}
+	for number := next.Pruned; number <= next.Made; number++ {
 		var s Snapshot
-		found, err := tx.Get(tableSnapshot, "", numberKey(next.Pruned), &s)
+		found, err := tx.Get(tableSnapshot, "", numberKey(number), &s)
 		if err != nil {
 			return nil, err
 		}
-		if found && s.Name == "" {
+		automatic := found && s.Name == ""
+		if !automatic && number == next.Pruned {
+			next.Pruned++
+		}
+		if automatic && !pinned[s.ID] {
 			unsaved := next.Unsaved
 			err = next.remove(tx, &s)
 			next.Unsaved = unsaved // The snapshot being added will be the latest.

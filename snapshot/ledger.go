@@ -1,15 +1,20 @@
 package snapshot
 
 import (
+	"crypto/ed25519"
 	"encoding/binary"
 
 	"github.com/loamfs/loam/internal/catalog"
+	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/keys"
 )
 
 // Ledger is an owner's own stream, for the facts that outlive any one history.
 // A tenant's also holds the names of its histories.
-type Ledger struct{ book *catalog.Book }
+type Ledger struct {
+	book *catalog.Book
+	key  *keys.Key
+}
 
 // LedgerTx gathers the changes of one record.
 type LedgerTx = catalog.Tx
@@ -23,13 +28,39 @@ func (l *Library) Ledger(tenant, user string) (*Ledger, error) {
 	return l.ledgerOf(key), nil
 }
 
+// OwnerLedger returns the ledger of a tenant or of one of its users by an id that starts with
+// the owner's, as a history's does. For any other id it fails with fault.NotFound.
+func (l *Library) OwnerLedger(tenant string, id ID) (*Ledger, error) {
+	if _, owner, err := id.stream(); err == nil {
+		if key, err := l.ring.Of(owner); err == nil && key.Tenant == tenant {
+			return l.ledgerOf(key), nil
+		}
+	}
+	return nil, fault.NotFound.Errorf("nothing has that id")
+}
+
+// User returns whose the ledger is. It is empty for a tenant's.
+func (l *Ledger) User() string { return l.key.User }
+
+// NewID returns an id that leads back to the ledger through OwnerLedger.
+func (l *Ledger) NewID() ID { return newHistoryID(l.key.Owner) }
+
+// SigningKey returns the key that a tenant signs with.
+func (l *Library) SigningKey(tenant string) (ed25519.PrivateKey, error) {
+	key, err := l.ownerKey(tenant, "")
+	if err != nil {
+		return nil, err
+	}
+	return key.SigningKey(), nil
+}
+
 func (l *Library) ledgerOf(key *keys.Key) *Ledger {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.ledgers[key.Owner] == nil {
 		var stream catalog.StreamID
 		binary.BigEndian.PutUint64(stream[:], uint64(key.Owner))
-		l.ledgers[key.Owner] = &Ledger{l.index.Book(key, stream)}
+		l.ledgers[key.Owner] = &Ledger{l.index.Book(key, stream), key}
 	}
 	return l.ledgers[key.Owner]
 }
@@ -45,4 +76,13 @@ func (l *Ledger) Get(table, group, key string, value any) (bool, error) {
 // Scan visits the facts of a group in no particular order.
 func (l *Ledger) Scan(table, group string, visit func(decode func(value any) error) error) error {
 	return l.book.Scan(table, group, visit)
+}
+
+// Facts returns the facts of a group in no particular order.
+func Facts[T any](l *Ledger, table, group string) (all []T, err error) {
+	err = l.Scan(table, group, func(decode func(any) error) error {
+		all = append(all, *new(T))
+		return decode(&all[len(all)-1])
+	})
+	return all, err
 }

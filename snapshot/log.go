@@ -17,6 +17,9 @@ const (
 	latest = "latest"
 )
 
+// ReasonTurn marks the snapshot that ends an agent's turn, and names the newest such one.
+const ReasonTurn = "turn"
+
 // getter is a book, or a transaction on one.
 type getter interface {
 	Get(table, group, key string, value any) (bool, error)
@@ -50,16 +53,17 @@ func (next *head) remove(tx *catalog.Tx, s *Snapshot) error {
 	if next.Info.Latest != s.ID {
 		return nil
 	}
-	newest, _, err := back(tx, next.Made, 0)
+	newest, _, err := back(tx, next.Made, latest, 0)
 	next.Info.Latest, next.Unsaved = newest.ID, true
 	return err
 }
 
-// back returns the snapshot that is a number of steps before the newest.
-func back(book getter, made, steps uint64) (Snapshot, bool, error) {
+// back returns the snapshot that is a number of steps before the newest. From ReasonTurn only turns count.
+func back(book getter, made uint64, from string, steps uint64) (Snapshot, bool, error) {
 	for number := made; number > steps; number-- {
 		var s Snapshot
 		found, err := book.Get(tableSnapshot, "", numberKey(number), &s)
+		found = found && (from == latest || s.Reason == from)
 		if err != nil || (found && steps == 0) {
 			return s, found, err
 		}
@@ -70,15 +74,15 @@ func back(book getter, made, steps uint64) (Snapshot, bool, error) {
 	return Snapshot{}, false, nil
 }
 
-// Resolve finds a snapshot by name, by id, or as "latest" or "latest~N".
+// Resolve finds a snapshot by name, by id, or as "latest", "latest~N", "turn" or "turn~N".
 func (h *History) Resolve(ref string) (s Snapshot, err error) {
 	current, found := h.head.Load(), false
-	if base, count, relative := strings.Cut(ref, "~"); base == latest {
+	if base, count, relative := strings.Cut(ref, "~"); base == latest || base == ReasonTurn {
 		var steps uint64
 		if steps, err = strconv.ParseUint(count, 10, 64); relative && err != nil {
-			return s, fault.Usage.Errorf("%q is not a snapshot: write latest~1 for the one before the newest", ref)
+			return s, fault.Usage.Errorf("%q is not a snapshot: write %s~1 for the one before the newest", ref, base)
 		}
-		s, found, err = back(h.book, current.Made, steps)
+		s, found, err = back(h.book, current.Made, base, steps)
 	} else {
 		var number uint64
 		if found, err = h.book.Get(tableAlias, "", ref, &number); found && err == nil {

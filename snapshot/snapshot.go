@@ -17,13 +17,17 @@ type Request struct {
 	// Name is empty for an automatic snapshot.
 	Name, Reason string
 	Labels       map[string]string
-	// IfChanged returns the latest snapshot if nothing has changed since.
+	// IfChanged returns the latest snapshot if nothing has changed since. Only a turn with the same labels stands in for a turn.
 	IfChanged bool
 	// Limit, if above zero, caps the history's snapshots. At the cap a named
 	// snapshot is refused, and an automatic one takes the place of the oldest automatic one.
 	Limit int
 	// With has the shared histories to cut at the same instant, by route path.
 	With map[string]*History
+	// Once makes a repeated request return the first one's snapshot.
+	Once Once
+	// Also adds facts to the snapshot's record, even if IfChanged returns an earlier snapshot.
+	Also func(*LedgerTx, ID)
 
 	// linker is the history whose snapshot will link to this one, and capped says that it has a Limit.
 	linker ID
@@ -32,6 +36,13 @@ type Request struct {
 
 // Snapshot returns once a snapshot is durable that holds every write that had returned before the call.
 func (h *History) Snapshot(request Request) (Snapshot, error) {
+	if first, found, err := Recall[taken](request.Once, h); err != nil {
+		return Snapshot{}, err
+	} else if found {
+		s, err := h.Resolve(string(first.ID))
+		s.Excluded = first.Excluded
+		return s, err
+	}
 	histories := h.inLockOrder(request.With)
 	if err := flush(histories); err != nil {
 		return Snapshot{}, err
@@ -79,8 +90,8 @@ func (h *History) admitLocked(request Request) error {
 	if err := h.checkOpenLocked(); err != nil || request.Name == "" {
 		return err
 	}
-	if request.Name == latest {
-		return fault.Usage.Errorf("%q always means the newest snapshot: choose another name", latest)
+	if request.Name == latest || request.Name == ReasonTurn {
+		return fault.Usage.Errorf("%q always means the newest of its kind: choose another name", request.Name)
 	}
 	if _, err := h.Resolve(request.Name); err == nil {
 		return fault.Conflict.Errorf("snapshot %q exists already: choose another name", request.Name)
@@ -126,9 +137,11 @@ func (c *cut) snapshot(request Request, linked map[string]Snapshot) (Snapshot, e
 	slices.Sort(s.Excluded)
 	if request.IfChanged && !next.Unsaved {
 		last, err := h.Resolve(latest)
-		mayLink := last.For == "" || last.For == request.linker
-		if last.Excluded = s.Excluded; err != nil || (mayLink && maps.Equal(last.Linked, s.Linked)) {
+		if err != nil {
 			return last, err
+		}
+		if last.Excluded = s.Excluded; request.isMetBy(&last) && maps.Equal(last.Linked, s.Linked) {
+			return last, h.noteLocked(request, &last)
 		}
 	}
 	if next.Parent != nil {
@@ -137,8 +150,9 @@ func (c *cut) snapshot(request Request, linked map[string]Snapshot) (Snapshot, e
 	next.Parent, next.Unsaved = s.link(), false
 	var evicted *Snapshot
 	err = c.commit(next, func(tx *catalog.Tx) (err error) {
-		if evicted, err = next.makeRoom(tx, request.Limit); err == nil {
+		if evicted, err = next.makeRoom(tx, request.Limit, h.Pins); err == nil {
 			next.add(tx, &s)
+			request.note(tx, &s)
 		}
 		return err
 	})
@@ -146,6 +160,40 @@ func (c *cut) snapshot(request Request, linked map[string]Snapshot) (Snapshot, e
 		h.evicted = append(h.evicted, evicted)
 	}
 	return s, err
+}
+
+func (r Request) isMetBy(last *Snapshot) bool {
+	if r.Reason == ReasonTurn && r.linker == "" {
+		return last.Reason == ReasonTurn && maps.Equal(last.Labels, r.Labels)
+	}
+	return last.For == "" || last.For == r.linker
+}
+
+// taken is a snapshot's receipt. It holds no state, so that it keeps no data alive.
+type taken struct {
+	ID       ID       `cbor:"1,keyasint"`
+	Excluded []string `cbor:"2,keyasint,omitempty"`
+}
+
+// maxExcludedNoted keeps a receipt within one fact, even with the longest paths.
+const maxExcludedNoted = 200
+
+func (r Request) note(tx *LedgerTx, s *Snapshot) {
+	r.Once.Note(tx, taken{s.ID, s.Excluded[:min(len(s.Excluded), maxExcludedNoted)]})
+	if r.Also != nil {
+		r.Also(tx, s.ID)
+	}
+}
+
+// noteLocked gives a request that an earlier snapshot met a record, if it has anything to note.
+func (h *History) noteLocked(request Request, s *Snapshot) error {
+	if request.Once == "" && request.Also == nil {
+		return nil
+	}
+	return h.commitLocked(h.nextHead(), func(tx *catalog.Tx) error {
+		request.note(tx, s)
+		return nil
+	})
 }
 
 func (s *Snapshot) noteExcluded(route string, paths []string) {

@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"crypto/rand"
 	"encoding/hex"
 	"strconv"
 	"time"
@@ -10,6 +9,7 @@ import (
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/journal"
 	"github.com/loamfs/loam/internal/keys"
+	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/store"
 )
 
@@ -36,11 +36,7 @@ type Name struct {
 // ID is the opaque id of a history, a lineage or a snapshot.
 type ID string
 
-func randomID() ID {
-	var id [8]byte
-	rand.Read(id[:])
-	return ID(hex.EncodeToString(id[:]))
-}
+func randomID() ID { return ID(ref.NewID()) }
 
 // newHistoryID starts with the owner, so that an id alone leads to its key and its stream.
 func newHistoryID(owner keys.Owner) ID { return ID(owner.String()) + randomID() }

@@ -5,6 +5,7 @@ package keys
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/ed25519"
 	"crypto/rand"
 	"fmt"
 	"sync"
@@ -30,6 +31,7 @@ type Key struct {
 
 	content, names, ciphers hashers
 	box                     cipher.AEAD
+	signingSeed             []byte
 }
 
 func newKey(secret []byte) *Key {
@@ -43,8 +45,13 @@ func newKey(secret []byte) *Key {
 		names:   hashers{key: derive("names")},
 		ciphers: hashers{key: derive("ciphers")},
 		box:     must(chacha20poly1305.NewX(derive("box"))),
+
+		signingSeed: derive("signing"),
 	}
 }
+
+// SigningKey returns the owner's Ed25519 key. It is derived, so every host that has the owner's secret has the same.
+func (k *Key) SigningKey() ed25519.PrivateKey { return ed25519.NewKeyFromSeed(k.signingSeed) }
 
 // Hash returns the id of content. Without the key, an id says nothing about it.
 func (k *Key) Hash(content []byte) [32]byte { return k.content.sum(content) }

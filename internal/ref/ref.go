@@ -31,7 +31,7 @@ type Ref struct {
 
 var (
 	namePattern     = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
-	relativePattern = regexp.MustCompile(`^latest~[0-9]{1,9}$`)
+	relativePattern = regexp.MustCompile(`^(latest|turn)~[0-9]{1,9}$`)
 )
 
 // Parse reads SANDBOX, drive/NAME or memories/USER, with an optional @SNAPSHOT.
@@ -123,7 +123,7 @@ func checkSelector(selector string) error {
 	if relativePattern.MatchString(selector) || namePattern.MatchString(selector) {
 		return nil
 	}
-	return fault.Usage.Errorf("invalid snapshot %.140q; after @ give a name, an id, latest or latest~N", selector)
+	return fault.Usage.Errorf("invalid snapshot %.140q; after @ give a name, an id, latest, latest~N, turn or turn~N", selector)
 }
 
 const maxUser = 256

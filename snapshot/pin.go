@@ -1,0 +1,35 @@
+package snapshot
+
+// A pin lies on the ledger of whatever needs the snapshot, so that one record makes or ends both.
+const tablePin = "pin" // by history and holder: the snapshot's id
+
+// PinFor keeps a snapshot for as long as a holder lives. The record must be
+// on the ledger of the history's owner, or of its tenant.
+func (l Link) PinFor(tx *LedgerTx, holder string) {
+	tx.Put(tablePin, string(l.History), holder, l.Snapshot)
+}
+
+// UnpinFor reverses PinFor.
+func (l Link) UnpinFor(tx *LedgerTx, holder string) { tx.Delete(tablePin, string(l.History), holder) }
+
+// Pins returns the snapshots that are pinned.
+func (h *History) Pins() (map[ID]bool, error) {
+	pinned := map[ID]bool{}
+	for _, user := range []string{h.key.User, ""} {
+		ledger, err := h.library.Ledger(h.key.Tenant, user)
+		if err != nil {
+			return nil, err
+		}
+		ids, err := ledger.Pins(h.id)
+		if err != nil {
+			return nil, err
+		}
+		for _, id := range ids {
+			pinned[id] = true
+		}
+	}
+	return pinned, nil
+}
+
+// Pins returns one snapshot for each pin that the ledger has on a history.
+func (l *Ledger) Pins(history ID) ([]ID, error) { return Facts[ID](l, tablePin, string(history)) }
