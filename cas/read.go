@@ -17,7 +17,9 @@ import (
 const (
 	maxOpenPacks = 128
 	// maxStretch is the most that one read of neighbouring entries takes in.
-	maxStretch = 2 << 20
+	maxStretch = 3 << 19
+	// longStretch is part of a large file, which the kernel caches through the mount and reads ahead in.
+	longStretch = 512 << 10
 )
 
 var stretches = sync.Pool{New: func() any { return new([]byte) }}
@@ -109,17 +111,26 @@ func (p Part) fill(chunk []byte) error {
 
 func (s *Store) readStretch(parts []Part, length int) error {
 	first := parts[0].Chunk
+	decode := func(stretch []byte) error { return s.decodeStretch(parts, stretch) }
+	if length >= longStretch && s.dir.ViewUncached(packName(first.owner, first.hint.pack), int64(first.hint.offset), length, decode) == nil {
+		return nil
+	}
+	buffer := stretches.Get().(*[]byte)
+	defer stretches.Put(buffer)
+	if err := s.readPack(first, resize(buffer, length)); err != nil {
+		return err
+	}
+	return decode(*buffer)
+}
+
+func (s *Store) decodeStretch(parts []Part, stretch []byte) error {
+	first := parts[0].Chunk
 	key, err := s.ring.Of(first.owner)
 	if err != nil {
 		return err
 	}
-	buffer, chunk := stretches.Get().(*[]byte), buffers.Get().(*[]byte)
-	defer stretches.Put(buffer)
+	chunk := buffers.Get().(*[]byte)
 	defer buffers.Put(chunk)
-	stretch := resize(buffer, length)
-	if err := s.readPack(first, stretch); err != nil {
-		return err
-	}
 	for _, part := range parts {
 		payload := stretch[part.Chunk.hint.offset-first.hint.offset:][:part.Chunk.hint.length]
 		if part.Offset == 0 && len(payload) == len(part.Out)+payloadOverhead && payload[0] == codecPlain {

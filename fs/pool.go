@@ -17,8 +17,9 @@ const (
 	// stallTime is how long one request may keep the others waiting before another reader starts.
 	stallTime      = 2 * time.Millisecond
 	contentionTime = 50 * time.Millisecond
-	// spareReaders stay parked. More than that exit.
+	// spareReaders stay parked. More than that exit after lingerTime, since new buffers cost page faults.
 	spareReaders = 4
+	lingerTime   = time.Second
 )
 
 // Pool serves every connection of a worker. At most one reader at a time is the
@@ -62,6 +63,7 @@ func NewPool(log *slog.Logger) (*Pool, error) {
 	if err := p.watch(p.closing); err != nil {
 		return nil, errors.Join(err, unix.Close(p.epoll), unix.Close(p.closing))
 	}
+	shortenSlices()
 	p.summon()
 	p.running.Go(p.watchdog)
 	return p, nil
@@ -133,12 +135,15 @@ func (p *Pool) listenAgain() bool {
 		return true
 	}
 	defer p.parked.Add(-1)
+	var surplus <-chan time.Time
 	if p.parked.Add(1) > spareReaders {
-		return false
+		surplus = time.After(lingerTime)
 	}
 	select {
 	case <-p.summons:
 		return true
+	case <-surplus:
+		return false
 	case <-p.done:
 		return false
 	}

@@ -14,6 +14,8 @@ const (
 	// pollTime is how long a reader looks for the next request before it sleeps.
 	// A program at work sends it sooner than a sleeping CPU could be woken.
 	pollTime = 200 * time.Microsecond
+	// readerBytes is whole huge pages, which makes the kernel align them.
+	readerBytes = 4 << 20
 	// backlog is how many requests in a row must be waiting already, for one more reader to join.
 	backlog = 16
 	// After a request that took slowTime, a connection's next slowMemory requests do not keep other connections waiting.
@@ -33,14 +35,15 @@ func newReader(p *Pool) *reader { return &reader{pool: p} }
 
 // run starts as the listener.
 func (r *reader) run() {
-	// Outside the heap, untouched pages cost nothing and the collector does not count them.
-	memory, err := unix.Mmap(-1, 0, 2*bufferBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	// Outside the heap, so that the collector does not count it.
+	memory, err := unix.Mmap(-1, 0, readerBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err == nil {
-		defer unix.Munmap(memory) //nolint:errcheck // It fails only on a range that was not mapped.
+		defer unix.Munmap(memory)                                    //nolint:errcheck // It fails only on a range that was not mapped.
+		_ = unix.Madvise(memory[:readerBytes/2], unix.MADV_HUGEPAGE) // The kernel pins each page that it copies through.
 	} else {
 		memory = make([]byte, 2*bufferBytes)
 	}
-	r.request.in, r.request.out = memory[:bufferBytes], memory[bufferBytes:]
+	r.request.in, r.request.out = memory[:bufferBytes], memory[bufferBytes:][:bufferBytes]
 	for poll := false; ; {
 		fd := r.wait(poll)
 		if fd == int32(r.pool.closing) {

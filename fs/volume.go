@@ -16,6 +16,7 @@ const (
 	protocolMinor = 40
 	blockSize     = 4096
 	maxBackground = 64
+	maxReadAhead  = 4 * maxTransfer
 
 	// The writeback cache is left out: a write that has returned must be in the journal.
 	wanted = fuse.CAP_ASYNC_READ | fuse.CAP_ATOMIC_O_TRUNC | fuse.CAP_BIG_WRITES | fuse.CAP_READDIRPLUS |
@@ -36,7 +37,7 @@ func (r *request) initialize() error {
 	*output[fuse.InitOut](r) = fuse.InitOut{
 		Major:               protocolMajor,
 		Minor:               min(protocolMinor, in.Minor),
-		MaxReadAhead:        maxTransfer,
+		MaxReadAhead:        maxReadAhead,
 		Flags:               uint32(offered & wanted),
 		MaxBackground:       maxBackground,
 		CongestionThreshold: maxBackground * 3 / 4,
