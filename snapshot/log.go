@@ -38,6 +38,11 @@ func (next *head) add(tx *catalog.Tx, s *Snapshot) {
 	next.Made++
 	next.Kept++
 	s.Number, next.Info.Latest = next.Made, s.ID
+	s.Ancestry = next.Descent.Ancestry.extend(s.History, s.Number)
+	if next.Descent.Merged != nil {
+		s.Parents = append(s.Parents, *next.Descent.Merged)
+	}
+	next.Descent.Ancestry, next.Descent.Merged = s.Ancestry, nil
 	tx.Put(tableSnapshot, "", numberKey(s.Number), s)
 	for _, alias := range s.aliases() {
 		tx.Put(tableAlias, "", alias, s.Number)

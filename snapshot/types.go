@@ -87,6 +87,8 @@ type head struct {
 	Made   uint64 `cbor:"5,keyasint,omitempty"`
 	Kept   int    `cbor:"6,keyasint,omitempty"`
 	Pruned uint64 `cbor:"7,keyasint,omitempty"`
+
+	Descent descent `cbor:"20,keyasint"`
 }
 
 // Snapshot is an immutable state of a history's volumes.
@@ -107,6 +109,8 @@ type Snapshot struct {
 	Number  uint64 `cbor:"11,keyasint"`
 	// For is the history whose capped snapshot caused this one. No other links to it, so it can go with that snapshot.
 	For ID `cbor:"12,keyasint,omitempty"`
+	// Ancestry includes the snapshot itself.
+	Ancestry Ancestry `cbor:"20,keyasint,omitempty"`
 	// Excluded has the paths that were left out. Only History.Snapshot fills it.
 	Excluded []string `cbor:"-"`
 }
