@@ -1,20 +1,38 @@
 package cas
 
 import (
-	"bufio"
+	"bytes"
 	"context"
 	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"io"
-	"strconv"
-	"strings"
+	"sync"
+	"sync/atomic"
 
 	"github.com/loamfs/loam/internal/catalog"
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/keys"
 )
+
+// maxPack is more than any pack that a Writer leaves.
+const maxPack = packBytes + 4*maxBlob
+
+// indexer keeps the index abreast of the packs.
+type indexer struct {
+	closing context.Context
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	last atomic.Pointer[chan struct{}] // closed once the index knows every commit so far
+	// writing keeps the deletion of a blob's entry from overtaking a newer entry.
+	writing sync.Mutex
+
+	// scanning is held while packs are read into the index or dropped, and guards the rest.
+	scanning   sync.Mutex
+	generation uint64 // of the index that has caught up
+	rescanned  bool   // every pack has been read since the last one was dropped
+}
 
 func indexKey(space byte, owner keys.Owner, id []byte) []byte {
 	return append(binary.BigEndian.AppendUint64(append(make([]byte, 0, 1+NameSize), space), uint64(owner)), id...)
@@ -28,74 +46,132 @@ func packEntry(owner keys.Owner, id packID, indexed int64) catalog.Entry {
 	return catalog.Entry{Key: indexKey(catalog.SpacePack, owner, id[:]), Value: binary.BigEndian.AppendUint64(nil, uint64(indexed))}
 }
 
-// locate asks the index, which lists only durable blobs, and only the owner's own.
-func (s *Store) locate(key *keys.Key, id blobID) (Ref, bool, error) {
+func (s *Store) startIndexing() {
+	x := &s.indexer
+	x.closing, x.stop = context.WithCancel(context.Background())
+	x.running.Go(func() {
+		for {
+			s.catchUp(false)
+			select {
+			case <-s.index.Resets():
+			case <-x.closing.Done():
+				return
+			}
+		}
+	})
+}
+
+func (s *Store) stopIndexing() {
+	s.indexer.stop()
+	s.indexer.running.Wait()
 	s.awaitIndex()
-	value, err := s.index.Get(key, indexKey(catalog.SpaceBlob, key.Owner, id[:]))
-	return Ref{Name{key.Owner, id}, decodeLocation(string(value))}, value != nil, err
+}
+
+// locate asks the index, which lists only durable blobs, and only the owner's own.
+func (s *Store) locate(key *keys.Key, id blobID) (Ref, bool) {
+	s.awaitIndex()
+	value, _ := s.index.Get(key, indexKey(catalog.SpaceBlob, key.Owner, id[:])) // An index that fails is being rebuilt.
+	ref := Ref{Name{key.Owner, id}, decodeLocation(string(value))}
+	return ref, s.has(ref.hint)
+}
+
+// follow returns a reference whose hint is worth trying, if the index has one at hand.
+func (s *Store) follow(ref Ref) Ref {
+	if state, _ := s.state(ref.hint.pack); state.growing || ref.hint.end() <= state.size {
+		return ref
+	}
+	if key, err := s.ring.Of(ref.owner); err == nil {
+		if moved, found := s.locate(key, ref.id); found {
+			return moved
+		}
+	}
+	return ref
+}
+
+// relocate finds a copy of a blob other than the hinted one, even if the index must be rebuilt for that.
+func (s *Store) relocate(key *keys.Key, ref Ref) (Ref, bool) {
+	moved, found := s.locate(key, ref.id)
+	if !found || moved == ref {
+		s.catchUp(!s.has(ref.hint))
+		moved, found = s.locate(key, ref.id)
+	}
+	return moved, found && moved != ref
 }
 
 // indexLater indexes committed blobs in order, without keeping a snapshot waiting.
 func (s *Store) indexLater(key *keys.Key, entries []catalog.Entry) {
 	done := make(chan struct{})
-	previous := s.lastIndexed.Swap(&done)
+	previous := s.indexer.last.Swap(&done)
 	go func() {
 		defer close(done)
 		if previous != nil {
 			<-*previous
 		}
-		if err := s.index.Apply(key, entries); err != nil {
-			s.log.Error("cannot index new blobs, which may be stored twice", "error", err)
-		}
+		_ = s.apply(key, entries) // An index that fails is rebuilt.
 	}()
 }
 
+func (s *Store) apply(key *keys.Key, entries []catalog.Entry) error {
+	s.indexer.writing.Lock()
+	defer s.indexer.writing.Unlock()
+	return s.index.Apply(key, entries)
+}
+
 func (s *Store) awaitIndex() {
-	if last := s.lastIndexed.Load(); last != nil {
+	if last := s.indexer.last.Load(); last != nil {
 		<-*last
 	}
 }
 
-func (s *Store) indexPacks(ctx context.Context, names []string) {
-	defer close(s.indexed)
-	sizes := make([]int64, len(names))
-	for i, name := range names {
-		sizes[i], _ = s.dir.Size(name) // A pack that cannot be seen is reported by the read that needs it.
-		s.stored.Add(sizes[i])
+// CatchUp returns once the index knows every pack.
+func (s *Store) CatchUp() { s.catchUp(false) }
+
+// catchUp indexes what the index says it lacks. If it was reset, or if doubted
+// because it has lost a blob that was moved, it is told everything again.
+func (s *Store) catchUp(doubted bool) {
+	x := &s.indexer
+	x.scanning.Lock()
+	defer x.scanning.Unlock()
+	generation := s.index.Generation()
+	whole := (generation > 1 && generation != x.generation) || (doubted && !x.rescanned)
+	if !whole && generation == x.generation {
+		return
 	}
-	for i, name := range names {
-		if ctx.Err() != nil {
+	for id, state := range s.states() {
+		if state.size != unknownSize {
+			continue
+		}
+		// A pack that cannot be seen is reported by the read that needs it.
+		if size, err := s.dir.Size(packName(state.owner, id)); err == nil {
+			s.setSize(id, size)
+		}
+	}
+	var buffer []byte
+	sound := true
+	for id, state := range s.states() {
+		if x.closing.Err() != nil {
 			return
 		}
-		if err := s.indexPack(name, sizes[i]); err != nil {
-			s.log.Error("cannot index a pack", "pack", name, "error", err)
+		if err := s.indexPack(id, state, whole, &buffer); err != nil {
+			s.log.Error("cannot index a pack", "pack", packName(state.owner, id), "error", err)
+			sound = sound && errors.Is(err, fault.Damaged)
 		}
 	}
+	x.generation, x.rescanned = generation, whole && sound
 }
 
-func (s *Store) indexPack(name string, size int64) error {
-	var id packID
-	ownerHex, idHex, _ := strings.Cut(name, "-")
-	owner, err := strconv.ParseUint(ownerHex, 16, 64)
-	decoded, _ := hex.DecodeString(idHex)
-	if err != nil || len(decoded) != len(id) {
-		return errors.New("its name is not a pack's")
-	}
-	copy(id[:], decoded)
-	key, err := s.ring.Of(keys.Owner(owner))
+func (s *Store) indexPack(id packID, state packState, whole bool, buffer *[]byte) error {
+	key, err := s.ring.Of(state.owner)
 	if err != nil {
 		return err
 	}
-	from := int64(disk.HeaderSize)
+	from, name := int64(disk.HeaderSize), packName(state.owner, id)
 	indexed, err := s.index.Get(key, indexKey(catalog.SpacePack, key.Owner, id[:]))
-	if err != nil {
-		return err
-	}
-	if len(indexed) == 8 {
+	if len(indexed) == 8 && !whole {
 		from = int64(binary.BigEndian.Uint64(indexed))
 	}
-	if from >= size {
-		return nil
+	if err != nil || from >= min(state.size, maxPack) {
+		return err
 	}
 	// A killed worker leaves blobs unsynced, and deduplication will trust whatever is indexed.
 	if err := s.dir.SyncFile(name); err != nil {
@@ -105,42 +181,53 @@ func (s *Store) indexPack(name string, size int64) error {
 	if err != nil {
 		return err
 	}
-	entries, err := scanPack(io.NewSectionReader(file, from, size-from), key, id, from)
-	if err = errors.Join(err, file.Close()); err != nil {
+	defer file.Close()
+	length, err := file.ReadAt(resize(buffer, int(min(state.size, maxPack)-from)), from)
+	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	return s.index.Apply(key, append(entries, packEntry(key.Owner, id, size)))
+	var entries []catalog.Entry
+	scanEntries(key, (*buffer)[:length], func(blob blobID, offset, length int) {
+		entries = append(entries, blobEntry(Ref{Name{key.Owner, blob}, location{id, uint32(from) + uint32(offset), uint32(length)}}))
+	})
+	return s.apply(key, append(entries, packEntry(key.Owner, id, from+int64(length))))
 }
 
-// scanPack lists the entries that verify, and stops at a torn tail.
-func scanPack(content io.Reader, key *keys.Key, id packID, offset int64) (entries []catalog.Entry, err error) {
-	in := bufio.NewReaderSize(content, 256<<10)
-	var header [entryHeaderSize]byte
-	var payload, scratch []byte
-	for {
-		if _, err = io.ReadFull(in, header[:]); err != nil {
-			break
+// prune deletes the entries of packs that are gone.
+func (s *Store) prune(key *keys.Key) error {
+	const batch = 1024
+	gone := func(entry catalog.Entry) bool {
+		if entry.Key[0] == catalog.SpaceBlob {
+			return !s.has(decodeLocation(string(entry.Value)))
 		}
-		offset += int64(entryHeaderSize)
-		ref := Ref{
-			Name: Name{key.Owner, blobID(header[:len(blobID{})])},
-			hint: location{id, uint32(offset), binary.BigEndian.Uint32(header[len(blobID{}):])},
+		_, exists := s.state(packID(entry.Key[len(entry.Key)-len(packID{}):]))
+		return !exists
+	}
+	var stale []catalog.Entry
+	flush := func() error {
+		s.indexer.writing.Lock()
+		defer s.indexer.writing.Unlock()
+		var deletions []catalog.Entry
+		for _, entry := range stale {
+			if current, _ := s.index.Get(key, entry.Key); bytes.Equal(current, entry.Value) {
+				deletions = append(deletions, catalog.Entry{Key: entry.Key})
+			}
 		}
-		if ref.hint.length == 0 || ref.hint.length > maxPayload {
-			return entries, nil
-		}
-		if _, err = io.ReadFull(in, resize(&payload, int(ref.hint.length))); err != nil {
-			break
-		}
-		offset += int64(ref.hint.length)
-		if scratch, err = decodePayload(scratch[:0], key, ref.id, payload); err == nil {
-			entries = append(entries, blobEntry(ref))
-		} else if !errors.Is(err, fault.Damaged) {
-			break
+		stale = stale[:0]
+		return s.index.Apply(key, deletions)
+	}
+	for _, space := range []byte{catalog.SpaceBlob, catalog.SpacePack} {
+		err := s.index.Scan(key, indexKey(space, key.Owner, nil), func(entry catalog.Entry) error {
+			if gone(entry) {
+				if stale = append(stale, entry); len(stale) == batch {
+					return flush()
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
 		}
 	}
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = nil
-	}
-	return entries, err
+	return flush()
 }

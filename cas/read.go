@@ -39,13 +39,14 @@ func (s *Store) View(ref Ref, visit func(blob []byte) error) error {
 	}
 	blob := buffers.Get().(*[]byte)
 	defer buffers.Put(blob)
-	err = s.load(key, ref, blob)
-	if errors.Is(err, fault.Damaged) {
-		// The hint may be stale, or a sound copy may lie elsewhere.
-		<-s.indexed
-		if moved, found, _ := s.locate(key, ref.id); found && moved != ref {
-			err = s.load(key, moved, blob)
+	ref = s.follow(ref)
+	for err = s.load(key, ref, blob); errors.Is(err, fault.Damaged); err = s.load(key, ref, blob) {
+		// The blob may have moved since, or a sound copy may lie elsewhere.
+		moved, found := s.relocate(key, ref)
+		if !found {
+			break
 		}
+		ref = moved
 	}
 	if err != nil {
 		return err
@@ -70,7 +71,7 @@ func (s *Store) load(key *keys.Key, ref Ref, blob *[]byte) (err error) {
 	return nil
 }
 
-// Read fills parts of chunks. Those that follow one another in a pack cost one read.
+// Read fills parts of chunks, and updates their hints. Those that follow one another in a pack cost one read.
 func (s *Store) Read(parts []Part) error {
 	for len(parts) > 0 {
 		if chunk, ok := s.chunks.GetIfPresent(parts[0].Chunk.Name); ok {
@@ -80,8 +81,12 @@ func (s *Store) Read(parts []Part) error {
 			parts = parts[1:]
 			continue
 		}
+		parts[0].Chunk = s.follow(parts[0].Chunk)
 		count, length := 1, parts[0].Chunk.hint.length
-		for ; count < len(parts) && length < maxStretch && parts[count].Chunk.hint.follows(parts[count-1].Chunk.hint); count++ {
+		for ; count < len(parts) && length < maxStretch; count++ {
+			if parts[count].Chunk = s.follow(parts[count].Chunk); !parts[count].Chunk.hint.follows(parts[count-1].Chunk.hint) {
+				break
+			}
 			length += uint32(entryHeaderSize) + parts[count].Chunk.hint.length
 		}
 		if length > maxStretch+maxPayload || s.readStretch(parts[:count], int(length)) != nil {
@@ -183,12 +188,14 @@ func (s *Store) reader(ref Ref) (*disk.File, error) {
 	if raced := s.readers[id]; raced != nil {
 		return raced, file.Close()
 	}
-	for victim, open := range s.readers {
+	if s.packs[id] == nil {
+		return nil, errors.Join(fs.ErrNotExist, file.Close()) // An open descriptor would keep a dropped pack's space.
+	}
+	for victim := range s.readers {
 		if len(s.readers) < maxOpenPacks {
 			break
 		}
-		_ = open.Close() // Nothing was written through it, and readPack retries.
-		delete(s.readers, victim)
+		s.closeReaderLocked(victim)
 	}
 	s.readers[id] = file
 	return file, nil

@@ -3,7 +3,9 @@ package cas
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"strings"
 
+	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/keys"
 	"github.com/loamfs/loam/internal/wire"
 )
@@ -75,14 +77,50 @@ func DecodeRef(name, hint string) Ref {
 	return ref
 }
 
-// MarshalBinary encodes the name and then the hint.
-func (r Ref) MarshalBinary() ([]byte, error) { return r.AppendHint(r.AppendName(nil)), nil }
+// In CBOR a reference is its name and its hint in one byte string, under the tag 0x4c6f.
+const cborPrefix = "\xd9\x4c\x6f\x58\x40"
 
-// UnmarshalBinary reverses MarshalBinary.
-func (r *Ref) UnmarshalBinary(encoded []byte) error {
-	if len(encoded) != NameSize+HintSize {
+// MarshalCBOR tags the reference, so that RefsIn finds it in any value.
+func (r Ref) MarshalCBOR() ([]byte, error) {
+	return r.AppendHint(r.AppendName(append(make([]byte, 0, len(cborPrefix)+NameSize+HintSize), cborPrefix...))), nil
+}
+
+// UnmarshalCBOR reverses MarshalCBOR.
+func (r *Ref) UnmarshalCBOR(encoded []byte) error {
+	body, tagged := strings.CutPrefix(string(encoded), cborPrefix)
+	if !tagged || len(body) != NameSize+HintSize {
 		return errMalformed
 	}
-	*r = DecodeRef(string(encoded[:NameSize]), string(encoded[NameSize:]))
+	*r = DecodeRef(body[:NameSize], body[NameSize:])
 	return nil
+}
+
+// RefsIn returns the references in a CBOR value of any type, except zero ones.
+func RefsIn(value []byte) (refs []Ref, err error) {
+	const byteString, textString, oneByte, eightBytes = 2, 3, 24, 27
+	// Nesting does not matter: every item starts with a head, and only a string has bytes of its own.
+	in := wire.Reader{Rest: string(value)}
+	for in.Rest != "" && !in.Failed {
+		if body, tagged := strings.CutPrefix(in.Rest, cborPrefix); tagged {
+			in.Rest = body
+			if ref := DecodeRef(in.Take(NameSize), in.Take(HintSize)); !ref.IsZero() {
+				refs = append(refs, ref)
+			}
+			continue
+		}
+		head := in.Fixed(1)
+		major, argument := head>>5, head&31
+		if argument > eightBytes {
+			in.Failed = true
+		} else if argument >= oneByte {
+			argument = in.Fixed(1 << (argument - oneByte))
+		}
+		if major == byteString || major == textString {
+			in.Take(argument)
+		}
+	}
+	if in.Failed {
+		return nil, fault.Damaged.Errorf("a fact is malformed")
+	}
+	return refs, nil
 }

@@ -4,8 +4,6 @@
 package cas
 
 import (
-	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -29,11 +27,12 @@ type Store struct {
 	chunks *otter.Cache[Name, []byte]
 	stored atomic.Int64
 
-	stopIndexing context.CancelFunc
-	indexed      chan struct{}                 // closed once the index knows the packs of earlier runs
-	lastIndexed  atomic.Pointer[chan struct{}] // closed once it knows every commit so far
+	holds holds
+
+	indexer indexer
 
 	mu       sync.Mutex
+	packs    map[packID]*packState
 	readers  map[packID]*disk.File
 	unfilled map[keys.Owner][]*pack // synced packs with room, that no Writer holds
 }
@@ -41,37 +40,36 @@ type Store struct {
 // Open opens the packs in dir, and indexes in the background any that the index
 // lacks. Reads do not wait for that, since references carry their locations.
 func Open(dir disk.Dir, ring *keys.Ring, index *catalog.Catalog, log *slog.Logger) (*Store, error) {
-	packs, err := dir.Names()
+	names, err := dir.Names()
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithCancel(context.Background())
 	s := &Store{
 		dir: dir, ring: ring, index: index, log: log,
 		chunks: otter.Must(&otter.Options[Name, []byte]{
 			MaximumWeight: chunkCacheBytes,
+			Executor:      func(upkeep func()) { upkeep() }, // A goroutine would wake a thread on a request's path.
 			Weigher:       func(_ Name, chunk []byte) uint32 { return uint32(len(chunk)) + 128 },
 		}),
-		stopIndexing: cancel,
-		indexed:      make(chan struct{}),
-		readers:      map[packID]*disk.File{},
-		unfilled:     map[keys.Owner][]*pack{},
+		packs:    map[packID]*packState{},
+		readers:  map[packID]*disk.File{},
+		unfilled: map[keys.Owner][]*pack{},
 	}
-	go s.indexPacks(ctx, packs)
+	for _, name := range names {
+		if owner, id, ok := parsePackName(name); ok {
+			s.packs[id] = &packState{owner: owner, size: unknownSize}
+		}
+	}
+	s.startIndexing()
 	return s, nil
 }
 
 // Close releases the store. Every Writer must have ended.
-func (s *Store) Close() (err error) {
+func (s *Store) Close() error {
 	s.stopIndexing()
-	<-s.indexed
-	s.awaitIndex()
+	s.closeReaders()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for id, file := range s.readers {
-		err = errors.Join(err, file.Close())
-		delete(s.readers, id)
-	}
 	for owner, packs := range s.unfilled {
 		for _, p := range packs {
 			if file, err := s.dir.Open(packName(owner, p.id)); err == nil {
@@ -81,10 +79,23 @@ func (s *Store) Close() (err error) {
 		}
 	}
 	clear(s.unfilled)
-	return err
+	return nil
+}
+
+func (s *Store) closeReaders() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id := range s.readers {
+		s.closeReaderLocked(id)
+	}
+}
+
+func (s *Store) closeReaderLocked(id packID) {
+	if file := s.readers[id]; file != nil {
+		_ = file.Close() // Nothing was written through it, and readPack retries.
+		delete(s.readers, id)
+	}
 }
 
 // StoredBytes returns the size of all packs.
 func (s *Store) StoredBytes() int64 { return s.stored.Load() }
-
-func packName(owner keys.Owner, id packID) string { return owner.String() + "-" + id.String() }

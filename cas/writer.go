@@ -1,6 +1,7 @@
 package cas
 
 import (
+	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -14,7 +15,7 @@ import (
 
 const (
 	packBytes      = 32 << 20
-	writebackBytes = 2 << 20
+	writebackBytes = 1 << 20
 	// bulkBytes from one Writer are a large file, which the kernel has cached through the mount already.
 	bulkBytes = 12 << 20
 )
@@ -32,24 +33,26 @@ type pack struct {
 	started int64
 	synced  int64
 	padding disk.Padding
+	pending map[blobID]Ref // not yet synced
 }
 
 // Writer adds blobs under one owner's key. They can be read at once, and are
-// durable after Commit. It has its pack to itself, so a failure touches no other Writer.
+// durable after Commit. It has its packs to itself, so a failure touches no other Writer.
 type Writer struct {
 	store *Store
 	key   *keys.Key
 
 	mu      sync.Mutex
 	pack    *pack
-	pending map[blobID]Ref // in pack, and not yet indexed
+	filled  *pack  // on its way to the disk while the next one fills
+	release func() // ends the hold that lasts until Commit or Abandon
 	written int64
 	failure error
 }
 
-// NewWriter returns a Writer, which must end with Commit or Abandon.
+// NewWriter returns a Writer, which must end with Commit or Abandon. Until then it is a Hold.
 func (s *Store) NewWriter(key *keys.Key) *Writer {
-	return &Writer{store: s, key: key, pending: map[blobID]Ref{}}
+	return &Writer{store: s, key: key, release: s.Hold()}
 }
 
 // Put stores a blob unless the owner has it. Only its first hashed bytes name
@@ -65,7 +68,7 @@ func (w *Writer) put(blob []byte, hashed int, thrifty bool) (Ref, error) {
 	}
 	id := blobID(w.key.Hash(blob[:hashed]))
 	w.mu.Lock()
-	ref, found := w.pending[id]
+	ref, found := w.pendingLocked(id)
 	w.mu.Unlock()
 	if found {
 		return ref, nil
@@ -73,60 +76,90 @@ func (w *Writer) put(blob []byte, hashed int, thrifty bool) (Ref, error) {
 	entry := buffers.Get().(*[]byte)
 	defer buffers.Put(entry)
 	if thrifty {
-		// Unless the stored copy verifies, a new one is the safe outcome. It also heals what refers to the old.
-		if ref, found, _ := w.store.locate(w.key, id); found && w.store.load(w.key, ref, entry) == nil {
+		if ref, found := w.store.locate(w.key, id); found && w.store.use(ref.hint.pack) && w.isCopy(ref, blob, hashed, entry) {
 			return ref, nil
 		}
 	}
 	*entry = encodeEntry((*entry)[:0], w.key, id, blob, thrifty && mayCompress(blob))
+	return w.add(id, *entry)
+}
 
+// isCopy verifies a stored blob. If it fails, a new copy also heals what refers to the old.
+func (w *Writer) isCopy(ref Ref, blob []byte, hashed int, scratch *[]byte) bool {
+	if hashed < len(blob) {
+		// Other hints may lead to collected packs, and to blobs that the index will learn of only at Commit.
+		return w.store.load(w.key, ref, scratch) == nil && bytes.Equal(*scratch, blob)
+	}
+	return w.store.readPack(ref, resize(scratch, int(ref.hint.length))) == nil && authentic(w.key, ref.id, *scratch)
+}
+
+func (w *Writer) pendingLocked(id blobID) (Ref, bool) {
+	if w.release == nil {
+		w.release = w.store.Hold()
+	}
+	for _, p := range [...]*pack{w.pack, w.filled} {
+		if p != nil && !p.pending[id].IsZero() {
+			return p.pending[id], true
+		}
+	}
+	return Ref{}, false
+}
+
+// add appends an encoded entry.
+func (w *Writer) add(id blobID, entry []byte) (Ref, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if ref, found = w.pending[id]; !found && w.failure == nil {
-		ref, w.failure = w.appendLocked(id, *entry)
+	ref, found := w.pendingLocked(id)
+	if !found && w.failure == nil {
+		ref, w.failure = w.appendLocked(id, entry)
 	}
 	return ref, w.failure
 }
 
-func (w *Writer) appendLocked(id blobID, entry []byte) (Ref, error) {
+func (w *Writer) appendLocked(id blobID, entry []byte) (ref Ref, err error) {
 	if w.pack == nil {
-		var err error
 		if w.pack, err = w.store.takePack(w.key.Owner); err != nil {
-			return Ref{}, err
+			return ref, err
 		}
 	}
 	p := w.pack
 	if _, err := p.file.WriteAt(entry, p.size); err != nil {
-		return Ref{}, err
+		return ref, err
 	}
-	ref := Ref{Name{w.key.Owner, id}, location{p.id, uint32(p.size) + uint32(entryHeaderSize), uint32(len(entry) - entryHeaderSize)}}
-	w.pending[id] = ref
+	ref = Ref{Name{w.key.Owner, id}, location{p.id, uint32(p.size) + uint32(entryHeaderSize), uint32(len(entry) - entryHeaderSize)}}
+	p.pending[id] = ref
 	p.size += int64(len(entry))
 	w.written += int64(len(entry))
 	w.store.stored.Add(int64(len(entry)))
-	if p.size >= packBytes {
-		return ref, w.commitLocked()
-	}
-	if p.size-p.started >= writebackBytes {
+	if p.size-p.started >= writebackBytes || p.size >= packBytes {
 		p.file.Advise(disk.WillSync, p.started, p.size-p.started)
 		p.started = p.size
 	}
-	return ref, nil
+	if p.size >= packBytes {
+		if err = w.syncLocked(w.filled); err == nil {
+			w.filled, w.pack = p, nil
+		}
+	}
+	return ref, err
 }
 
 // Commit makes every blob that Put returned durable. The Writer can go on afterwards.
 func (w *Writer) Commit() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.failure == nil {
-		w.failure = w.commitLocked()
+	for _, p := range [...]**pack{&w.filled, &w.pack} {
+		if w.failure == nil {
+			if w.failure = w.syncLocked(*p); w.failure == nil {
+				*p = nil
+			}
+		}
 	}
-	w.dropPackLocked()
+	w.abandonLocked()
 	return w.failure
 }
 
-func (w *Writer) commitLocked() error {
-	p := w.pack
+// syncLocked makes a pack durable, and on success lets go of it.
+func (w *Writer) syncLocked(p *pack) error {
 	if p == nil {
 		return nil
 	}
@@ -141,53 +174,80 @@ func (w *Writer) commitLocked() error {
 	if w.written >= bulkBytes {
 		p.file.Advise(disk.WontRead, 0, p.size)
 	}
+	s := w.store
 	if p.synced == 0 {
-		if err := w.store.dir.Sync(); err != nil {
+		if err := s.dir.Sync(); err != nil {
 			return err
 		}
 	}
-	entries := make([]catalog.Entry, 0, len(w.pending)+1)
-	for _, ref := range w.pending {
+	entries := make([]catalog.Entry, 0, len(p.pending)+1)
+	for _, ref := range p.pending {
 		entries = append(entries, blobEntry(ref))
 	}
-	w.store.indexLater(w.key, append(entries, packEntry(w.key.Owner, p.id, p.size)))
-	w.dropPackLocked()
+	_ = p.file.Close() // Sync is what reports a lost write.
+	p.file, p.pending, p.started, p.synced = nil, nil, p.size, p.size
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.packs[p.id].size, s.packs[p.id].growing = p.size, false
+	s.indexLater(w.key, append(entries, packEntry(w.key.Owner, p.id, p.size)))
 	if p.size < packBytes {
-		p.file, p.started, p.synced = nil, p.size, p.size
-		w.store.mu.Lock()
-		defer w.store.mu.Unlock()
-		w.store.unfilled[w.key.Owner] = append(w.store.unfilled[w.key.Owner], p)
+		s.unfilled[w.key.Owner] = append(s.unfilled[w.key.Owner], p)
 	}
 	return nil
 }
 
-// Abandon gives up the blobs added since the last Commit.
+// Abandon gives up the blobs that are not yet durable, and their space.
 func (w *Writer) Abandon() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.dropPackLocked()
+	w.abandonLocked()
 }
 
-func (w *Writer) dropPackLocked() {
-	if w.pack != nil {
-		_ = w.pack.file.Close() // Sync is what reports a lost write.
-		w.pack = nil
+func (w *Writer) abandonLocked() {
+	for _, p := range [...]*pack{w.filled, w.pack} {
+		if p == nil {
+			continue
+		}
+		// Whatever stays is a torn tail, or a pack that the next collection drops.
+		_, _ = p.file.Truncate(p.synced), p.file.Close()
+		s := w.store
+		s.stored.Add(p.synced - p.size)
+		s.mu.Lock()
+		s.packs[p.id].growing = false
+		s.mu.Unlock()
+		if p.synced == 0 {
+			_ = s.remove(p.id)
+		}
 	}
-	clear(w.pending)
+	if w.release != nil {
+		w.release()
+	}
+	w.filled, w.pack, w.release = nil, nil, nil
 }
 
 func (s *Store) takePack(owner keys.Owner) (p *pack, err error) {
 	s.mu.Lock()
 	if unfilled := s.unfilled[owner]; len(unfilled) > 0 {
 		p, s.unfilled[owner] = unfilled[len(unfilled)-1], unfilled[:len(unfilled)-1]
+		s.packs[p.id].used = s.holds.now()
 	}
 	s.mu.Unlock()
 	if p != nil {
-		if p.file, err = s.dir.Open(packName(owner, p.id)); err != nil {
-			return nil, err
-		}
-		return p, nil
+		p.file, err = s.dir.Open(packName(owner, p.id))
+	} else {
+		p, err = s.createPack(owner)
 	}
+	if err != nil {
+		return nil, err
+	}
+	p.pending = map[blobID]Ref{}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.packs[p.id] = &packState{owner: owner, size: p.synced, used: s.holds.now(), growing: true}
+	return p, nil
+}
+
+func (s *Store) createPack(owner keys.Owner) (p *pack, err error) {
 	p = &pack{size: disk.HeaderSize}
 	rand.Read(p.id[:])
 	name := packName(owner, p.id)

@@ -3,6 +3,7 @@ package snapshot
 import (
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"maps"
 	"sync"
 	"sync/atomic"
@@ -160,6 +161,9 @@ func (h *History) closeLocked() (err error) {
 	for _, v := range *h.volumes.Swap(&map[string]*store.Volume{}) {
 		err = errors.Join(err, v.Close())
 	}
+	if !h.closed {
+		h.retire(h.head.Load()) // The history may be being removed.
+	}
 	h.closed = true
 	return errors.Join(err, h.book.Close())
 }
@@ -190,7 +194,9 @@ func (h *History) openVolumesLocked() error {
 			State: state, Position: current.Journals[path], Journals: h.library.journals,
 			ID: h.volumeID(path), Key: h.key, Accounts: h.accounts, Seal: h.sealInBackground,
 		})
-		if err != nil {
+		if errors.Is(err, fault.Damaged) {
+			return fmt.Errorf("%s cannot be opened: %w; \"loam check\" says what to do", path, err)
+		} else if err != nil {
 			return err
 		}
 		volumes[path] = v
@@ -279,7 +285,7 @@ func (h *History) commitLocked(next *head, more func(*catalog.Tx) error) error {
 		return err
 	})
 	if err == nil {
-		h.head.Store(next)
+		h.retire(h.head.Swap(next))
 	}
 	return err
 }

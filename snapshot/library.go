@@ -39,6 +39,9 @@ type Library struct {
 	blobs    *cas.Store
 	store    *store.Store
 	closers  []func() error
+	home     disk.Dir
+	views    sync.Map      // the root of each view, by a weak pointer to it
+	upkeep   chan struct{} // holds a token while a collection or a check runs
 
 	// naming serialises making and removing histories, and counting an owner's bytes. Take it before mu.
 	naming   sync.Mutex
@@ -54,8 +57,11 @@ func Open(home string, options Options) (*Library, error) {
 	if options.Log == nil {
 		options.Log = slog.Default()
 	}
-	l := &Library{options: options, accounts: map[keys.Owner]*store.Account{}, histories: map[ID]*History{}, ledgers: map[keys.Owner]*Ledger{}}
-	if err := l.open(disk.On(options.Device, home)); err != nil {
+	l := &Library{
+		options: options, home: disk.On(options.Device, home), upkeep: make(chan struct{}, 1),
+		accounts: map[keys.Owner]*store.Account{}, histories: map[ID]*History{}, ledgers: map[keys.Owner]*Ledger{},
+	}
+	if err := l.open(l.home); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil
@@ -89,7 +95,7 @@ func (l *Library) open(home disk.Dir) error {
 		return err
 	}
 	l.closers = append(l.closers, l.blobs.Close)
-	l.store = store.New(l.blobs)
+	l.store, l.index.Dropped = store.New(l.blobs), l.blobs.Retire
 	return nil
 }
 
@@ -138,9 +144,6 @@ func (l *Library) Tenants() ([]string, error) {
 	slices.Sort(tenants)
 	return tenants, nil
 }
-
-// View returns a state as a volume to read. It needs no closing.
-func (l *Library) View(state store.State) *store.Volume { return l.store.View(state) }
 
 // Extract returns a directory of a state as a volume of its own, or a volume
 // with one file as "content". It shares every chunk, and leaves out excluded files.

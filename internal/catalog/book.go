@@ -1,13 +1,9 @@
 package catalog
 
 import (
-	"encoding/hex"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
-
-	"github.com/fxamacker/cbor/v2"
 
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
@@ -15,44 +11,20 @@ import (
 	"github.com/loamfs/loam/internal/records"
 )
 
-// MaxFact is the longest encoded value, in bytes. It keeps a fact within one Badger transaction.
-const MaxFact = 1 << 20
-
-var streamFormat = disk.Format{Name: "record stream", Magic: "loamrec", Version: 1}
-
-// Strings are stored as bytes, because a file name need not be UTF-8.
-var (
-	encoding, _ = cbor.EncOptions{Time: cbor.TimeRFC3339Nano, String: cbor.StringToByteString, Sort: cbor.SortCanonical}.EncMode()
-	decoding, _ = cbor.DecOptions{
-		ByteStringToString:  cbor.ByteStringToStringAllowed,
-		ByteStringToTime:    cbor.ByteStringToTimeAllowed,
-		FieldNameByteString: cbor.FieldNameByteStringAllowed,
-	}.DecMode()
+const (
+	// maxAttempts is how many generations of the index one read may outlast.
+	maxAttempts = 3
+	maxRecent   = 8
 )
-
-// Marshal encodes a value as facts are encoded.
-func Marshal(value any) ([]byte, error) { return encoding.Marshal(value) }
-
-// Unmarshal reverses Marshal.
-func Unmarshal(encoded []byte, value any) error { return decoding.Unmarshal(encoded, value) }
-
-// StreamID names a stream.
-type StreamID [16]byte
-
-func (id StreamID) String() string { return hex.EncodeToString(id[:]) }
-
-// record is one numbered step of a stream. Its keys are blinded, and lack the stream's prefix.
-type record struct {
-	_       struct{} `cbor:",toarray"`
-	Number  uint64
-	Changes []Entry
-}
 
 // progress is how much of a stream the index holds.
 type progress struct {
 	_       struct{} `cbor:",toarray"`
 	Records uint64
 	Offset  int64
+	// Sum is the digest of all facts, and Recent has those of the last changes.
+	Sum    uint64
+	Recent map[token]uint64
 }
 
 // Book is a durable map of facts, each named by a table, a group and a key. Its
@@ -61,193 +33,268 @@ type Book struct {
 	catalog *Catalog
 	owner   *keys.Key
 	id      StreamID
-	log     *records.Log
 
-	// updating serialises updates. Reads take it only to catch up.
-	updating sync.Mutex
-	count    uint64
-	// mu guards current, which says that the index holds every record.
-	mu      sync.RWMutex
-	current bool
+	// updating serialises updates, and appending guards log. Take them in this order, and before mu.
+	updating  sync.Mutex
+	appending sync.Mutex
+	log       *records.Log
+
+	// mu guards the rest, and the book's part of the index. A read never waits for a sync.
+	mu         sync.Mutex
+	generation uint64 // of the index that holds every record, or zero
+	progress   progress
+	destroyed  bool
 }
 
 // Book returns the book of a stream. The first use indexes the records that the index lacks.
 func (c *Catalog) Book(owner *keys.Key, id StreamID) *Book {
-	return &Book{catalog: c, owner: owner, id: id, log: records.New(c.streams, id.String(), streamFormat, owner)}
+	b := &Book{catalog: c, owner: owner, id: id}
+	b.log = b.logIn(c.streams)
+	return b
+}
+
+func (b *Book) logIn(dir disk.Dir) *records.Log {
+	return records.New(dir, b.id.String(), streamFormat, b.owner)
 }
 
 func (b *Book) progressKey() []byte { return append([]byte{spaceStream}, b.id[:]...) }
 
 func (b *Book) indexKey(key []byte) []byte { return slices.Concat([]byte{spaceFact}, b.id[:], key) }
 
-func (b *Book) factKey(table, group, key string) []byte {
-	prefix, suffix := b.owner.Blind(table, group), b.owner.Blind(table, group, key)
+func factKey(owner *keys.Key, table, group, key string) []byte {
+	prefix, suffix := owner.Blind(table, group), owner.Blind(table, group, key)
 	return slices.Concat(prefix[:], suffix[:])
 }
 
-func (b *Book) isCurrent() bool {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	return b.current
-}
-
-func (b *Book) setCurrent(current bool) {
+// reading runs read under mu, with an index that holds every record, and again if that fails it.
+func (b *Book) reading(read func() error) (err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.current = current
-}
-
-func (b *Book) catchUp() error {
-	if b.isCurrent() {
-		return nil
-	}
-	b.updating.Lock()
-	defer b.updating.Unlock()
-	return b.catchUpLocked()
-}
-
-func (b *Book) catchUpLocked() error {
-	if b.isCurrent() {
-		return nil
-	}
-	var indexed progress
-	if _, err := b.decode(b.progressKey(), &indexed); err != nil {
-		return err
-	}
-	b.count = indexed.Records
-	synced := false
-	err := b.log.Replay(indexed.Offset, func(encoded []byte, next int64) error {
-		var r record
-		if err := Unmarshal(encoded, &r); err != nil || r.Number != b.count+1 {
-			return fault.Damaged.Errorf("%s is damaged at record %d", b.catalog.streams.Path(b.id.String()), b.count+1)
+	for range maxAttempts {
+		if err = b.catchUpLocked(); err == nil {
+			err = read()
 		}
-		if !synced {
-			// A killed worker may have left a record unsynced, and the index must not run ahead of the disk.
-			if err := b.catalog.streams.SyncFile(b.id.String()); err != nil {
-				return err
-			}
-			synced = true
+		if !errors.Is(err, errReset) {
+			break
 		}
-		return b.index(r, next)
-	})
-	b.setCurrent(err == nil)
+	}
 	return err
 }
 
-func (b *Book) index(r record, next int64) error {
-	b.count = r.Number
-	entries := make([]Entry, 0, len(r.Changes)+1)
-	for _, change := range r.Changes {
-		entries = append(entries, Entry{Key: b.indexKey(change.Key), Value: change.Value})
+func (b *Book) catchUpLocked() error {
+	if b.generation == b.catalog.Generation() {
+		return nil
 	}
-	indexed, err := Marshal(progress{Records: r.Number, Offset: next})
+	b.mu.Unlock()
+	b.appending.Lock()
+	defer b.appending.Unlock()
+	b.mu.Lock()
+	if b.progress.Records > 0 {
+		// A replay that meets damage must not move the end of a log that has been written to.
+		_ = b.log.Close() // All of it is synced.
+		b.log = b.logIn(b.catalog.streams)
+	}
+	b.generation, b.progress = b.catalog.Generation(), progress{}
+	err := b.replayLocked()
+	if err != nil {
+		b.generation = 0
+	}
+	return err
+}
+
+func (b *Book) replayLocked() error {
+	encoded, err := b.catalog.Get(b.owner, b.progressKey())
 	if err != nil {
 		return err
 	}
-	return b.catalog.Apply(b.owner, append(entries, Entry{Key: b.progressKey(), Value: indexed}))
+	if encoded != nil {
+		if err := Unmarshal(encoded, &b.progress); err != nil {
+			return b.catalog.fail(b.generation, err)
+		}
+	}
+	tail := b.newTally(b.progress)
+	if err := b.log.Replay(b.progress.Offset, tail.add); err != nil {
+		// If the stream is sound as a whole, the index is from before it was rewritten.
+		if whole := b.newTally(progress{}); errors.Is(err, fault.Damaged) && encoded != nil && b.log.Verify(whole.add) == nil && whole.records > b.progress.Records {
+			return b.catalog.fail(b.generation, err)
+		}
+		return err
+	}
+	if tail.records == b.progress.Records {
+		return nil
+	}
+	// A killed worker may have left a record unsynced, and the index must not run ahead of the disk.
+	if err := b.catalog.streams.SyncFile(b.id.String()); err != nil {
+		return err
+	}
+	before := map[string][]byte{}
+	for key := range tail.values {
+		if encoded != nil {
+			if before[key], err = b.catalog.Get(b.owner, b.indexKey([]byte(key))); err != nil {
+				return err
+			}
+		}
+	}
+	return b.indexLocked(tail, before)
 }
 
-func (b *Book) decode(indexKey []byte, value any) (bool, error) {
-	encoded, err := b.catalog.Get(b.owner, indexKey)
-	if encoded == nil {
-		return false, err
+// indexLocked applies records, given the values that they replace.
+func (b *Book) indexLocked(t *tally, before map[string][]byte) error {
+	if b.generation != b.catalog.Generation() {
+		return errReset
 	}
-	return true, Unmarshal(encoded, value)
+	next, known := progress{Records: t.records, Offset: t.offset, Sum: b.progress.Sum, Recent: map[token]uint64{}}, b.knownLocked()
+	entries := make([]Entry, 0, len(t.values)+1)
+	for name, value := range t.values {
+		key := []byte(name)
+		change := digestOf(key, value) - digestOf(key, before[name])
+		if next.Sum += change; known != nil {
+			known.add(key, change)
+		}
+		entries = append(entries, Entry{Key: b.indexKey(key), Value: value})
+	}
+	// A history's head is the last change of each record.
+	for _, change := range t.last[max(0, len(t.last)-maxRecent):] {
+		next.Recent[tokenOf(change.Key)] = digestOf(change.Key, change.Value)
+	}
+	encoded, err := Marshal(next)
+	if err != nil {
+		return err
+	}
+	b.progress = next
+	return b.catalog.Apply(b.owner, append(entries, Entry{Key: b.progressKey(), Value: encoded}))
+}
+
+// scanLocked visits what the index holds under a prefix, unverified.
+func (b *Book) scanLocked(prefix []byte, visit func(key, value []byte)) error {
+	return b.catalog.Scan(b.owner, b.indexKey(prefix), func(entry Entry) error {
+		visit(entry.Key[len(entry.Key)-factKeySize:], entry.Value)
+		return nil
+	})
+}
+
+// groupLocked returns the facts of a group, or with no prefix all.
+func (b *Book) groupLocked(prefix []byte) (facts []Entry, err error) {
+	var group token
+	var sum uint64
+	copy(group[:], prefix)
+	err = b.scanLocked(prefix, func(key, value []byte) {
+		facts, sum = append(facts, Entry{Key: key, Value: value}), sum+digestOf(key, value)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return facts, b.expectLocked(group, sum)
+}
+
+func (b *Book) value(key []byte) (value []byte, err error) {
+	err = b.reading(func() error {
+		if value, err = b.catalog.Get(b.owner, b.indexKey(key)); err != nil {
+			return err
+		}
+		return b.expectLocked(tokenOf(key), digestOf(key, value))
+	})
+	return value, err
 }
 
 // Get decodes a fact into value and reports whether there is one.
 func (b *Book) Get(table, group, key string, value any) (bool, error) {
-	if err := b.catchUp(); err != nil {
-		return false, err
-	}
-	return b.decode(b.indexKey(b.factKey(table, group, key)), value)
+	return (&Tx{book: b}).Get(table, group, key, value)
 }
 
 // Scan visits the facts of a group in no particular order.
 func (b *Book) Scan(table, group string, visit func(decode func(value any) error) error) error {
-	if err := b.catchUp(); err != nil {
-		return err
-	}
 	prefix := b.owner.Blind(table, group)
-	return b.catalog.scan(b.owner, b.indexKey(prefix[:]), func(entry Entry) error {
-		return visit(func(value any) error { return Unmarshal(entry.Value, value) })
+	var facts []Entry
+	err := b.reading(func() (err error) {
+		facts, err = b.groupLocked(prefix[:])
+		return err
 	})
+	for i := 0; i < len(facts) && err == nil; i++ {
+		err = visit(func(value any) error { return Unmarshal(facts[i].Value, value) })
+	}
+	return err
 }
 
 // Update runs change, and appends what it did as one durable record.
-func (b *Book) Update(change func(*Tx) error) error {
+func (b *Book) Update(change func(*Tx) error) (err error) {
 	b.updating.Lock()
 	defer b.updating.Unlock()
-	if err := b.catchUpLocked(); err != nil {
-		return err
-	}
-	tx := Tx{book: b, positions: map[string]int{}}
+	tx := Tx{book: b, values: map[string][]byte{}}
 	if err := errors.Join(change(&tx), tx.failure); err != nil || len(tx.changes) == 0 {
 		return err
 	}
-	r := record{Number: b.count + 1, Changes: tx.changes}
-	encoded, err := Marshal(r)
+	before := make(map[string][]byte, len(tx.values))
+	for key := range tx.values {
+		if before[key], err = b.value([]byte(key)); err != nil {
+			return err
+		}
+	}
+	if err := b.commit(&tally{values: tx.values, last: tx.changes}, before); err != nil {
+		return err
+	}
+	for _, value := range before {
+		b.drop(value)
+	}
+	return nil
+}
+
+func (b *Book) commit(t *tally, before map[string][]byte) error {
+	b.appending.Lock()
+	defer b.appending.Unlock()
+	// Both change only under appending.
+	if t.records = b.progress.Records + 1; b.generation == 0 {
+		return errReset
+	}
+	encoded, err := Marshal(record{Number: t.records, Changes: t.last})
 	if err != nil {
 		return err
 	}
 	if err := b.log.Commit(encoded); err != nil {
+		b.catalog.doubtful.Store(b.id, true)
 		return err
 	}
-	// The record stands even if the index fails: the next use reads it again.
-	b.setCurrent(b.index(r, b.log.Committed()) == nil)
+	t.offset = b.log.Committed()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.indexLocked(t, before) != nil {
+		b.generation = 0 // The record stands: the next use reads it again.
+	}
 	return nil
 }
 
+func (b *Book) drop(value []byte) {
+	if value != nil && b.catalog.Dropped != nil {
+		b.catalog.Dropped(value)
+	}
+}
+
 // Close releases the stream's descriptor.
-func (b *Book) Close() error { return b.log.Close() }
+func (b *Book) Close() error {
+	b.appending.Lock()
+	defer b.appending.Unlock()
+	return b.log.Close()
+}
 
-// Destroy deletes the stream and its part of the index.
+// Destroy deletes the stream, even a damaged one, and its part of the index.
 func (b *Book) Destroy() error {
-	entries := []Entry{{Key: b.progressKey()}}
-	err := b.catalog.scan(b.owner, b.indexKey(nil), func(entry Entry) error {
-		entries = append(entries, Entry{Key: entry.Key})
-		return nil
+	b.updating.Lock()
+	defer b.updating.Unlock()
+	var facts []Entry
+	_ = b.reading(func() (err error) { // What cannot be read is in nobody's hands.
+		facts, err = b.groupLocked(nil)
+		return err
 	})
-	return errors.Join(err, b.catalog.Apply(b.owner, entries), b.log.Remove())
-}
-
-// Tx gathers the changes of one record.
-type Tx struct {
-	book      *Book
-	changes   []Entry
-	positions map[string]int
-	failure   error
-}
-
-// Get is Book.Get, and sees the changes made so far.
-func (tx *Tx) Get(table, group, key string, value any) (bool, error) {
-	factKey := tx.book.factKey(table, group, key)
-	position, changed := tx.positions[string(factKey)]
-	if !changed {
-		return tx.book.decode(tx.book.indexKey(factKey), value)
+	b.appending.Lock()
+	defer b.appending.Unlock()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.destroyed, b.progress = true, progress{}
+	b.catalog.digests.Delete(b.id)
+	entries := []Entry{{Key: b.progressKey()}}
+	for _, fact := range facts {
+		b.drop(fact.Value)
+		entries = append(entries, Entry{Key: b.indexKey(fact.Key)})
 	}
-	if encoded := tx.changes[position].Value; encoded != nil {
-		return true, Unmarshal(encoded, value)
-	}
-	return false, nil
-}
-
-// Put sets a fact. A value that cannot be stored fails the update.
-func (tx *Tx) Put(table, group, key string, value any) {
-	encoded, err := Marshal(value)
-	if err == nil && len(encoded) > MaxFact {
-		err = fault.Usage.Errorf("%d bytes are over the limit of %d", len(encoded), MaxFact)
-	}
-	if err != nil {
-		tx.failure = fmt.Errorf("store %s: %w", table, err)
-	}
-	tx.set(tx.book.factKey(table, group, key), encoded)
-}
-
-// Delete removes a fact.
-func (tx *Tx) Delete(table, group, key string) { tx.set(tx.book.factKey(table, group, key), nil) }
-
-func (tx *Tx) set(key, value []byte) {
-	tx.positions[string(key)] = len(tx.changes)
-	tx.changes = append(tx.changes, Entry{Key: key, Value: value})
+	return errors.Join(b.catalog.Apply(b.owner, entries), b.log.Remove())
 }

@@ -29,6 +29,7 @@ type Forest struct {
 func NewForest(blobs *cas.Store) *Forest {
 	return &Forest{blobs: blobs, nodes: otter.Must(&otter.Options[cas.Name, *node]{
 		MaximumWeight: nodeCacheBytes,
+		Executor:      func(upkeep func()) { upkeep() }, // A goroutine would wake a thread on a request's path.
 		Weigher:       func(_ cas.Name, n *node) uint32 { return uint32(len(n.content) + 8*len(n.slots) + 192) },
 	})}
 }
@@ -40,13 +41,18 @@ func (f *Forest) load(ref cas.Ref) (n *node, err error) {
 	if n, ok := f.nodes.GetIfPresent(ref.Name); ok {
 		return n, nil
 	}
+	if n, err = f.read(ref); err == nil {
+		f.nodes.Set(ref.Name, n)
+	}
+	return n, err
+}
+
+// read goes past the cache.
+func (f *Forest) read(ref cas.Ref) (n *node, err error) {
 	err = f.blobs.View(ref, func(blob []byte) error {
 		n, err = decodeNode(string(blob))
 		return err
 	})
-	if err == nil {
-		f.nodes.Set(ref.Name, n)
-	}
 	return n, err
 }
 

@@ -1,0 +1,174 @@
+package cas
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"slices"
+	"time"
+
+	"github.com/loamfs/loam/internal/catalog"
+	"github.com/loamfs/loam/internal/disk"
+	"github.com/loamfs/loam/internal/fault"
+)
+
+// A pack is repacked once one part in maxWaste of it is dead.
+const maxWaste = 8
+
+// shortID stands for a blob in a set of all blobs. Ids are keyed hashes, so 96
+// bits of one collide with no other, by chance or by design.
+type shortID [12]byte
+
+func (id blobID) short() shortID { return shortID(id[:]) }
+
+type mark uint8
+
+const (
+	markedLive     mark = 1 << iota
+	markedRequired      // the index must locate it, or the sweep is cancelled
+	markedEntered       // it is a node, and what it refers to is marked too
+)
+
+// Sweep is one collection: Mark all that is alive, Plan, perhaps Run, and End.
+// A store must have one at a time. Writers go on meanwhile.
+type Sweep struct {
+	// End must be called.
+	End func()
+
+	store *Store
+	// horizon is when the oldest hold began. No pack that has been used since is touched.
+	horizon  moment
+	marks    map[shortID]mark
+	required int
+}
+
+// BeginSweep starts a collection, which is itself a Hold.
+func (s *Store) BeginSweep() *Sweep {
+	w := &Sweep{store: s, End: s.Hold(), marks: map[shortID]mark{}}
+	s.holds.mu.Lock()
+	defer s.holds.mu.Unlock()
+	w.horizon = s.holds.horizonLocked()
+	return w
+}
+
+// Mark keeps a blob.
+func (w *Sweep) Mark(ref Ref) { w.mark(ref, markedLive) }
+
+// Enter keeps a blob that refers to others, and reports whether the caller has yet to mark those.
+func (w *Sweep) Enter(ref Ref) bool { return w.mark(ref, markedLive|markedEntered)&markedEntered == 0 }
+
+func (w *Sweep) mark(ref Ref, with mark) (before mark) {
+	before = w.marks[ref.id.short()]
+	if before&markedRequired == 0 {
+		// What a Writer has yet to commit is in no index, and in no danger.
+		if state, _ := w.store.state(ref.hint.pack); !state.growing || ref.hint.end() <= state.size {
+			with |= markedRequired
+			w.required++
+		}
+	}
+	if before|with != before {
+		w.marks[ref.id.short()] = before | with
+	}
+	return before
+}
+
+// Step is one pack that a sweep drops, after moving what is alive in it.
+type Step struct {
+	// Pack is the file's name.
+	Pack             string
+	Bytes, LiveBytes int64
+
+	id   packID
+	live []extent
+}
+
+// extent is a location in a pack that is known.
+type extent struct{ offset, length uint32 }
+
+// Plan is what a sweep will do.
+type Plan struct {
+	// Steps are in their order: what costs least comes first, and makes room for the rest.
+	Steps []Step
+	// LiveBytes is in all packs. SparedBytes is the rest of those that are in use, or within the grace.
+	LiveBytes, SparedBytes int64
+}
+
+// Plan decides what to drop. It spares the packs that were written to within the
+// grace. The index says which copy of a blob is kept, so it must locate every live one.
+func (w *Sweep) Plan(ctx context.Context, grace time.Duration) (plan Plan, err error) {
+	s := w.store
+	s.catchUp(false)
+	states := s.states()
+	live, missing, err := w.locateAll(ctx)
+	if (missing > 0 || err != nil) && ctx.Err() == nil {
+		s.catchUp(true)
+		live, missing, err = w.locateAll(ctx)
+	}
+	if err != nil {
+		return plan, err
+	}
+	if missing > 0 {
+		return plan, fault.Damaged.Errorf("%d blobs that are needed are in no pack", missing)
+	}
+	for id, state := range states {
+		if _, err := s.ring.Of(state.owner); err != nil {
+			return plan, err
+		}
+		step := Step{Pack: packName(state.owner, id), Bytes: state.size, id: id, live: live[id]}
+		for _, entry := range step.live {
+			step.LiveBytes += int64(entryHeaderSize) + int64(entry.length)
+		}
+		if len(step.live) > 0 {
+			step.LiveBytes += disk.HeaderSize
+		}
+		plan.LiveBytes += step.LiveBytes
+		spared, err := w.spares(step.Pack, state, grace)
+		if dead := step.Bytes - step.LiveBytes; err != nil {
+			return plan, err
+		} else if spared {
+			plan.SparedBytes += max(dead, 0)
+		} else if dead*maxWaste >= step.Bytes {
+			plan.Steps = append(plan.Steps, step)
+		}
+	}
+	slices.SortFunc(plan.Steps, func(a, b Step) int { return cmp.Or(cmp.Compare(a.LiveBytes, b.LiveBytes), cmp.Compare(a.Pack, b.Pack)) })
+	return plan, nil
+}
+
+func (w *Sweep) spares(name string, state packState, grace time.Duration) (bool, error) {
+	if state.size == unknownSize {
+		return false, fault.Other.Errorf("the size of %s is unknown: restart the daemon", w.store.dir.Path(name))
+	}
+	if state.used >= w.horizon || grace == 0 {
+		return state.used >= w.horizon, nil
+	}
+	_, modified, err := w.store.dir.Stat(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return time.Since(modified) < grace, err
+}
+
+// locateAll returns the live entries of each pack, and how many required blobs have none.
+func (w *Sweep) locateAll(ctx context.Context) (live map[packID][]extent, missing int, err error) {
+	s := w.store
+	s.awaitIndex()
+	live, missing = map[packID][]extent{}, w.required
+	for _, key := range s.ring.All() {
+		prefix := indexKey(catalog.SpaceBlob, key.Owner, nil)
+		err := s.index.Scan(key, prefix, func(entry catalog.Entry) error {
+			marked := w.marks[shortID(entry.Key[len(prefix):])]
+			if at := decodeLocation(string(entry.Value)); marked != 0 && s.has(at) {
+				if live[at.pack] = append(live[at.pack], extent{at.offset, at.length}); marked&markedRequired != 0 {
+					missing--
+				}
+			}
+			return ctx.Err()
+		})
+		if err != nil {
+			return nil, 0, err
+		}
+	}
+	return live, missing, nil
+}

@@ -1,0 +1,243 @@
+package catalog
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+	"github.com/dgraph-io/badger/v4/table"
+	"github.com/dgraph-io/ristretto/v2/z"
+)
+
+const (
+	memtableBytes = 8 << 20
+	// minRoom is the free space below which Badger is not written to. It writes
+	// through mappings, where a full disk is SIGBUS, and in the background.
+	minRoom = 4 * memtableBytes
+	// fewTables are not worth compacting.
+	fewTables = 8
+)
+
+// database is Badger, kept from filling the disk and from working while idle. A nil one is empty and takes no writes.
+type database struct {
+	db   *badger.DB
+	room func() int64
+
+	unchecked  atomic.Int64 // bytes written since compacting was last considered
+	compacting sync.Mutex
+	failure    atomic.Pointer[error] // of a compaction
+}
+
+// openDatabase opens read-only if there is too little room.
+func openDatabase(path string, room func() int64) (*database, error) {
+	readOnly := room() < minRoom
+	if err := removeUnusable(path, readOnly); err != nil {
+		return nil, err
+	}
+	settings := badger.DefaultOptions(path).
+		WithReadOnly(readOnly).
+		WithLogger(nil).
+		WithBypassLockGuard(true).
+		WithDetectConflicts(false).
+		WithMetricsEnabled(false).
+		WithMemTableSize(memtableBytes).
+		WithNumMemtables(1).
+		WithNumCompactors(0). // They wake twenty times a second, and never look at the room.
+		WithNumLevelZeroTablesStall(1 << 30).
+		WithValueLogFileSize(16 << 20).
+		WithBlockCacheSize(0).
+		WithCompression(options.None). // Values are encrypted.
+		WithVerifyValueChecksum(true).
+		WithChecksumVerificationMode(options.OnBlockRead)
+	d := &database{room: room}
+	err := guarded(func() (err error) {
+		d.db, err = badger.Open(settings)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	d.unchecked.Store(memtableBytes)
+	return d, nil
+}
+
+// removeUnusable deletes the files that would stop Badger from opening. It then
+// misses a table that it needs, and is merely stale without its latest logs.
+func removeUnusable(path string, readOnly bool) error {
+	files, _ := os.ReadDir(path) // Badger says what is wrong with the directory.
+	for _, file := range files {
+		info, err := file.Info()
+		if err != nil {
+			return err
+		}
+		name, unusable := filepath.Join(path, file.Name()), false
+		switch filepath.Ext(name) {
+		case ".mem":
+			unusable = info.Size() == 0 || readOnly // Replaying it would write.
+		case ".vlog":
+			unusable = info.Size() == 0
+		case ".sst":
+			unusable = tryTable(name) != nil
+		}
+		if unusable {
+			if err := os.Remove(name); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// tryTable opens a table where its panics can be caught. Badger opens them in goroutines of its own.
+func tryTable(name string) error {
+	file, err := z.OpenMmapFile(name, os.O_RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer func() { _, _ = z.Munmap(file.Data), file.Fd.Close() }()
+	return guarded(func() error {
+		_, err := table.OpenTable(file, table.Options{ChkMode: options.OnBlockRead})
+		return err
+	})
+}
+
+// guarded turns a panic or a fault into an error. Badger parses a block before it verifies it.
+func guarded(use func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("its files are damaged: %.200v", cause)
+		}
+	}()
+	return use()
+}
+
+func (d *database) writable() bool { return d != nil && !d.db.Opts().ReadOnly }
+
+// close leaves Badger as a kill would, if there is no room for its last table.
+func (d *database) close() error {
+	if d == nil {
+		return nil
+	}
+	d.compacting.Lock()
+	defer d.compacting.Unlock()
+	if d.writable() && d.room() < minRoom {
+		return nil
+	}
+	// If the directory was deleted, Badger would try for ever to write there.
+	if err := os.MkdirAll(d.db.Opts().Dir, 0o700); err != nil {
+		return err
+	}
+	return guarded(d.db.Close)
+}
+
+func (d *database) get(key []byte) (value []byte, err error) {
+	if d == nil {
+		return nil, nil
+	}
+	err = d.db.View(func(txn *badger.Txn) error {
+		item, err := txn.Get(key)
+		if err == nil {
+			value, err = item.ValueCopy(nil)
+		}
+		return err
+	})
+	if errors.Is(err, badger.ErrKeyNotFound) {
+		return nil, nil
+	}
+	return value, err
+}
+
+func (d *database) page(prefix, from []byte) (page []Entry, err error) {
+	if d == nil {
+		return nil, nil
+	}
+	err = d.db.View(func(txn *badger.Txn) error {
+		items := txn.NewIterator(badger.IteratorOptions{Prefix: prefix})
+		defer items.Close()
+		for items.Seek(from); items.Valid() && len(page) < pageEntries; items.Next() {
+			value, err := items.Item().ValueCopy(nil)
+			if err != nil {
+				return err
+			}
+			page = append(page, Entry{Key: items.Item().KeyCopy(nil), Value: value})
+		}
+		return nil
+	})
+	return page, err
+}
+
+// write returns the entries that there was no room for.
+func (d *database) write(entries []Entry) ([]Entry, error) {
+	for len(entries) > 0 && d.writable() && d.room() >= minRoom {
+		if failure := d.failure.Load(); failure != nil {
+			return entries, *failure
+		}
+		count, err := d.commit(entries)
+		if err != nil {
+			return entries, err
+		}
+		entries = entries[count:]
+		if d.unchecked.Load() >= memtableBytes && d.compacting.TryLock() {
+			d.unchecked.Store(0)
+			go func() {
+				defer d.compacting.Unlock()
+				if err := guarded(d.compact); err != nil {
+					d.failure.Store(&err)
+				}
+			}()
+		}
+	}
+	return entries, nil
+}
+
+// commit writes as many entries as one transaction takes.
+func (d *database) commit(entries []Entry) (count int, err error) {
+	txn := d.db.NewTransaction(true)
+	defer txn.Discard()
+	for _, entry := range entries {
+		if entry.Value == nil {
+			err = txn.Delete(entry.Key)
+		} else {
+			err = txn.Set(entry.Key, entry.Value)
+		}
+		if errors.Is(err, badger.ErrTxnTooBig) && count > 0 {
+			break
+		} else if err != nil {
+			return 0, err
+		}
+		count++
+		d.unchecked.Add(int64(len(entry.Key) + len(entry.Value)))
+	}
+	return count, txn.Commit()
+}
+
+// compact merges all tables once the new ones could be a quarter of the whole, so that its total cost stays linear.
+func (d *database) compact() error {
+	levels := d.db.Levels()
+	var size int64
+	for _, level := range levels {
+		size += level.Size
+	}
+	if fresh := int64(levels[0].NumTables); fresh < fewTables || 4*fresh*memtableBytes < size || d.room() < minRoom+4*size {
+		return nil
+	}
+	// Compacting would drop what it cannot read, and say nothing.
+	if err := d.db.VerifyChecksum(); err != nil {
+		return err
+	}
+	return d.db.Flatten(1)
+}
+
+func (d *database) verify() error {
+	if d == nil {
+		return nil
+	}
+	return d.db.VerifyChecksum()
+}
