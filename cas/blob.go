@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/loamfs/loam/internal/disk"
@@ -29,6 +30,10 @@ const (
 
 	codecPlain = 0
 	codecZstd  = 1
+	codecS2    = 2
+
+	// Up to smallBlob, which covers a tree node, zstd spends far longer on its tables than on the bytes.
+	smallBlob = 4608
 )
 
 var (
@@ -54,8 +59,14 @@ func encodeEntry(out []byte, key *keys.Key, id blobID, blob []byte, compress boo
 	if compress {
 		scratch := buffers.Get().(*[]byte)
 		defer buffers.Put(scratch)
-		if *scratch = compressor().EncodeAll(blob, (*scratch)[:0]); len(*scratch) < len(blob) {
-			codec[0], blob = codecZstd, *scratch
+		chosen := byte(codecZstd)
+		if len(blob) <= smallBlob {
+			chosen, *scratch = codecS2, s2.EncodeBetter(resize(scratch, s2.MaxEncodedLen(len(blob))), blob)
+		} else {
+			*scratch = compressor().EncodeAll(blob, (*scratch)[:0])
+		}
+		if len(*scratch) < len(blob) {
+			codec[0], blob = chosen, *scratch
 		}
 	}
 	out = binary.BigEndian.AppendUint32(append(out, id[:]...), uint32(len(blob)+payloadOverhead))
@@ -100,13 +111,28 @@ func decodePayload(out []byte, key *keys.Key, id blobID, payload []byte) ([]byte
 	if err != nil {
 		return nil, errMalformed
 	}
-	if codec[0] != codecZstd {
+	switch codec[0] {
+	case codecZstd:
+		out, err = decompressor().DecodeAll(compressed, out)
+	case codecS2:
+		out, err = appendS2(out, compressed)
+	default:
 		return nil, fault.Other.Errorf("it has codec %d, which this Loam does not know: upgrade Loam", codec[0])
 	}
-	if out, err = decompressor().DecodeAll(compressed, out); err != nil {
+	if err != nil {
 		return nil, errMalformed
 	}
 	return out, nil
+}
+
+func appendS2(out, compressed []byte) ([]byte, error) {
+	length, err := s2.DecodedLen(compressed)
+	if err != nil || length > maxBlob {
+		return nil, errMalformed
+	}
+	out = slices.Grow(out, length)
+	_, err = s2.Decode(out[len(out):][:length], compressed)
+	return out[:len(out)+length], err
 }
 
 func resize(buffer *[]byte, length int) []byte {

@@ -8,6 +8,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
+	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/store"
 )
 
@@ -52,11 +53,11 @@ func (r *request) fsync() error { return r.volume.Sync() }
 
 // statfs shows the quota if there is one, and else the space left on the host's disk.
 func (r *request) statfs() error {
-	var disk unix.Statfs_t
-	if err := unix.Statfs(r.config.SpaceDir, &disk); err != nil {
+	var host unix.Statfs_t
+	if err := unix.Statfs(r.config.SpaceDir, &host); err != nil {
 		return fmt.Errorf("measure the free space: %w", err)
 	}
-	available := disk.Bavail * uint64(disk.Bsize) / blockSize
+	available := uint64(max(0, int64(host.Bavail)*host.Bsize-disk.Headroom)) / blockSize
 	usedBytes, usedInodes := r.volume.Usage()
 	roomBytes, roomInodes := r.volume.Room()
 	free, freeInodes := uint64(roomBytes)/blockSize, uint64(min(roomInodes, math.MaxInt32))

@@ -63,7 +63,8 @@ func (v *Volume) dirtyLocked() (bytes int64) {
 
 func (v *Volume) overLimitLocked() bool {
 	dirty := v.dirtyLocked()
-	return v.journal != nil && (dirty > maxVolumeDirty || (dirty > smallDirty && v.store.dirty.Load() > maxStoreDirty))
+	// On a disk that is nearly full, a seal frees the journal's copy of the data.
+	return v.journal != nil && dirty > smallDirty && (dirty > maxVolumeDirty || v.store.dirty.Load() > min(maxStoreDirty, v.store.blobs.Room()))
 }
 
 // admitLocked waits until a change may be made. It does not wait for a sealer
@@ -82,10 +83,15 @@ func (v *Volume) admitLocked() error {
 	return errClosed
 }
 
-// checkRoomLocked refuses a change that grows the volume past a quota, or past what can be sealed.
+// checkRoomLocked refuses a change that grows the volume past a quota, the disk, or what can be sealed.
 func (v *Volume) checkRoomLocked(c *change) error {
 	bytes, inodes := c.bytes-v.totals.bytes, c.inodes-v.totals.inodes
-	if v.sealer.failure != nil && v.overLimitLocked() && (inodes > 0 || slices.ContainsFunc(c.spans, func(s span) bool { return !s.isHole() })) {
+	// A draft's other changes are a restore's or a snapshot's, which a full disk must not stop.
+	grows := slices.ContainsFunc(c.spans, func(s span) bool { return s.isFresh() }) || (v.journal != nil && (inodes > 0 || bytes > 0))
+	if grows && v.store.blobs.Room() < max(v.store.dirty.Load(), v.layers[0].bytes) {
+		return syscall.ENOSPC
+	}
+	if grows && v.sealer.failure != nil && v.overLimitLocked() {
 		return v.sealer.failure
 	}
 	if inodes > 0 && v.rules.MaxInodes > 0 && c.inodes > v.rules.MaxInodes {

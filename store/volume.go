@@ -112,7 +112,12 @@ func (v *Volume) Sync() error {
 	if v.journal == nil {
 		return nil
 	}
-	return v.journal.Sync()
+	err := v.journal.Sync()
+	if err != nil && v.sealer.seal != nil {
+		// The kernel has dropped what it could not write. Only a seal makes that durable, and ends the failed segment.
+		err = errors.Join(err, v.sealer.seal())
+	}
+	return err
 }
 
 // Close lets go of the volume. What is not sealed stays in the journal.

@@ -153,7 +153,9 @@ func (l *Log) Commit(record []byte) error {
 	err := l.Sync()
 	if err != nil {
 		l.end, l.lastData = before, before
-		err = errors.Join(err, l.file.Truncate(before), l.Close())
+		l.padding = disk.Padding{}
+		// Through a new descriptor, since this one has failed for good.
+		err = errors.Join(err, l.file.Truncate(before), l.Close(), l.dir.SyncFile(l.name))
 	}
 	return err
 }
