@@ -3,11 +3,13 @@ package records
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/loamfs/loam/internal/alloctest"
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/keys"
@@ -117,13 +119,53 @@ func TestRecordsAreEncrypted(t *testing.T) {
 	}
 }
 
+func numbered(count, length int) (records []string) {
+	for i := range count {
+		records = append(records, fmt.Sprintf("%0*d", length, i))
+	}
+	return records
+}
+
+func TestStagedRecordsSurviveTheProcessAndReachTheirPlace(t *testing.T) {
+	// Enough to fill the stage several times, with one that is too long for it.
+	all := slices.Concat(numbered(300, 1000), numbered(1, maxStaged+1), numbered(10, 5))
+	f := newFixture(t)
+	content := f.written(nil, all)
+	if !bytes.Contains(content, []byte(stageMagic)) {
+		t.Fatal("the log has no stage")
+	}
+	var verified []string
+	f.must(New(f.dir, "log", testFormat, f.key).Verify(func(record []byte, _ int64) error {
+		verified = append(verified, string(record))
+		return nil
+	}))
+	replayed, err := f.replay(nil, "last")
+	f.must(err)
+	if !slices.Equal(verified, all) || !slices.Equal(replayed, all) {
+		t.Fatalf("of %d records, %d were verified and %d replayed", len(all), len(verified), len(replayed))
+	}
+	content, err = os.ReadFile(f.dir.Path("log"))
+	f.must(err)
+	clear(content[bytes.Index(content, []byte(stageMagic))+len(stageMagic):][:stageBytes])
+	if replayed, err = f.replay(content); err != nil || !slices.Equal(replayed, append(all, "last")) {
+		t.Fatalf("after a sync, %d records did without the stage: %v", len(replayed), err)
+	}
+}
+
+// FuzzReplay overwrites a part of a real log, since no mutation could forge a frame.
 func FuzzReplay(f *testing.F) {
-	home := newFixture(f)
-	f.Add(home.written([]string{"one"}, []string{"two"}))
-	f.Fuzz(func(t *testing.T, content []byte) {
+	home, all := newFixture(f), numbered(stageAfter+10, 3)
+	sound := home.written(all[:2], all[2:])
+	f.Add(uint16(0), uint16(0), []byte{})
+	f.Add(uint16(40), uint16(1), []byte(markMagic))
+	f.Add(uint16(8), uint16(0), []byte(stageMagic))
+	f.Fuzz(func(t *testing.T, at, cut uint16, patch []byte) {
 		home.TB = t
-		got, _ := home.replay(append([]byte{}, content...))
-		if len(got) > 2 || !slices.Equal(got, []string{"one", "two"}[:len(got)]) {
+		content := bytes.Clone(sound)
+		copy(content[at:], patch)
+		var got []string
+		alloctest.Bound(t, len(content), func() { got, _ = home.replay(content[:max(0, len(content)-3*int(cut))]) })
+		if len(got) > len(all) || !slices.Equal(got, all[:len(got)]) {
 			t.Fatalf("records were invented: %q", got)
 		}
 	})
