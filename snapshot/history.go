@@ -97,6 +97,27 @@ func (h *History) Release() {
 
 // reference returns the one History of an id, with its head read.
 func (l *Library) reference(id ID) (*History, error) {
+	h, err := l.referenceUnread(id)
+	if err != nil {
+		return nil, err
+	}
+	if err := h.loadHead(); err != nil {
+		h.unreference()
+		return nil, err
+	}
+	return h, nil
+}
+
+// referenceDamaged is reference, except that a history whose stream is damaged comes with no head.
+func (l *Library) referenceDamaged(id ID) (*History, error) {
+	h, err := l.reference(id)
+	if errors.Is(err, fault.Damaged) {
+		return l.referenceUnread(id)
+	}
+	return h, err
+}
+
+func (l *Library) referenceUnread(id ID) (*History, error) {
 	stream, owner, err := id.stream()
 	if err != nil {
 		return nil, err
@@ -114,16 +135,13 @@ func (l *Library) reference(id ID) (*History, error) {
 	}
 	h.references++
 	l.mu.Unlock()
-	if h.head.Load() == nil {
-		if err := h.loadHead(); err != nil {
-			h.unreference()
-			return nil, err
-		}
-	}
 	return h, nil
 }
 
 func (h *History) loadHead() error {
+	if h.head.Load() != nil {
+		return nil
+	}
 	current, err := h.library.firstHead(h.key, h.id)
 	if err != nil {
 		return err

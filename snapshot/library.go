@@ -40,6 +40,7 @@ type Library struct {
 	store    *store.Store
 	closers  []func() error
 	home     disk.Dir
+	keys     disk.Dir
 	views    sync.Map      // the root of each view, by a weak pointer to it
 	upkeep   chan struct{} // holds a token while a collection or a check runs
 
@@ -74,8 +75,8 @@ func (l *Library) open(home disk.Dir) error {
 	}
 	l.closers = append(l.closers, lock.Close)
 	home.KeepReserve()
-	var keyDir, packs, streams disk.Dir
-	for name, dir := range map[string]*disk.Dir{"keys": &keyDir, "packs": &packs, "streams": &streams, "journal": &l.journals} {
+	var packs, streams disk.Dir
+	for name, dir := range map[string]*disk.Dir{"keys": &l.keys, "packs": &packs, "streams": &streams, "journal": &l.journals} {
 		if *dir, err = home.Sub(name); err != nil {
 			return err
 		}
@@ -84,7 +85,7 @@ func (l *Library) open(home disk.Dir) error {
 	if err != nil {
 		return err
 	}
-	if l.ring, err = keys.Open(keyDir, len(stored) == 0); err != nil {
+	if l.ring, err = keys.Open(l.keys, len(stored) == 0); err != nil {
 		return err
 	}
 	if l.index, err = catalog.Open(home.Path("index"), streams, l.options.Log); err != nil {

@@ -1,3 +1,86 @@
 package main
 
-func upkeepCommands() []command { return nil }
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/fault"
+)
+
+func upkeepCommands() []command {
+	return []command{
+		{
+			name: "gc", summary: "free the space that nothing needs", example: "loam gc --dry-run", action: withDaemon(collect),
+			flags: []cli.Flag{toggle("dry-run", "print the plan and change nothing"), option("grace", "spare the packs written to within `DURATION`, such as 1h")},
+		},
+		{
+			name: "check", summary: "verify what is stored, and name what damage touches", example: "loam check --read-data", action: withDaemon(checkHome),
+			flags: []cli.Flag{toggle("read-data", "also read the content of every file"), toggle("repair", "first rebuild the index, and mend what can be mended")},
+		},
+	}
+}
+
+func collect(in *invocation, c *client.Client) error {
+	result, err := c.Collect(in.ctx, client.CollectRequest{DryRun: in.Bool("dry-run"), Grace: in.String("grace")})
+	if err != nil {
+		return err
+	}
+	return in.print(result, func(p *page) {
+		outcome := "freed %s from %d packs, moving %s"
+		if result.DryRun {
+			outcome = "would free %s from %d packs, moving %s"
+			for _, pack := range result.Packs {
+				p.row("drop "+pack.Name, size(pack.Bytes), "move "+size(pack.LiveBytes))
+			}
+		}
+		p.linef(outcome, size(result.FreedBytes), len(result.Packs), size(result.MovedBytes))
+		if result.SparedBytes > 0 {
+			p.linef("spared %s that is within the grace or in use", size(result.SparedBytes))
+		}
+		p.linef("%s stored, %s of it alive, for %s of files and snapshots", size(result.StoredBytes), size(result.LiveBytes), size(result.LogicalBytes))
+	})
+}
+
+func checkHome(in *invocation, c *client.Client) error {
+	result, err := c.Check(in.ctx, client.CheckRequest{ReadData: in.Bool("read-data"), Repair: in.Bool("repair")})
+	if err != nil {
+		return err
+	}
+	err = in.print(result, func(p *page) {
+		for _, repair := range result.Repairs {
+			p.linef("repaired %s: %s", plain(repair.File), oneLine(repair.Detail))
+		}
+		for _, problem := range result.Problems {
+			p.linef("damaged %s: %s\n  %s", plain(problem.File), oneLine(problem.Detail), problem.Remedy)
+		}
+		for _, affected := range result.Affected {
+			p.affected(affected)
+		}
+		if len(result.Problems) == 0 {
+			p.linef("no damage in %d sandboxes, drives and memories with %d snapshots", result.Histories, result.Snapshots)
+		}
+	})
+	if err != nil || len(result.Problems) == 0 {
+		return err
+	}
+	return fault.Damaged.Errorf("%s is damaged: the report says what that touches, and what to do", result.Problems[0].File)
+}
+
+func (p *page) affected(a client.Affected) {
+	part := a.Part
+	if a.Artifact != "" {
+		part = fmt.Sprintf("artifact %s version %d", plain(a.Artifact), a.Version)
+	}
+	whose := "everything"
+	if a.User != "" {
+		whose = "user " + a.User
+	}
+	p.linef("touches %s of tenant %s: %s", plain(cmp.Or(a.Ref, whose)), a.Tenant, part)
+	p.paths(" ", a.Paths)
+	if a.More {
+		p.linef("  and more")
+	}
+}

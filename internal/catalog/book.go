@@ -57,6 +57,9 @@ func (b *Book) logIn(dir disk.Dir) *records.Log {
 	return records.New(dir, b.id.String(), streamFormat, b.owner)
 }
 
+// ID returns the id of the book's stream.
+func (b *Book) ID() StreamID { return b.id }
+
 func (b *Book) progressKey() []byte { return append([]byte{spaceStream}, b.id[:]...) }
 
 func (b *Book) indexKey(key []byte) []byte { return slices.Concat([]byte{spaceFact}, b.id[:], key) }
@@ -290,11 +293,17 @@ func (b *Book) Destroy() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.destroyed, b.progress = true, progress{}
-	b.catalog.digests.Delete(b.id)
-	entries := []Entry{{Key: b.progressKey()}}
 	for _, fact := range facts {
 		b.drop(fact.Value)
-		entries = append(entries, Entry{Key: b.indexKey(fact.Key)})
 	}
-	return errors.Join(b.catalog.Apply(b.owner, entries), b.log.Remove())
+	return errors.Join(b.log.Close(), b.catalog.Discard(b.owner, b.id))
+}
+
+// Discard deletes a stream whose facts nobody can be using, and its part of the index.
+func (c *Catalog) Discard(owner *keys.Key, id StreamID) error {
+	b := c.Book(owner, id)
+	c.digests.Delete(id)
+	entries := []Entry{{Key: b.progressKey()}}
+	err := b.scanLocked(nil, func(key, _ []byte) { entries = append(entries, Entry{Key: b.indexKey(key)}) })
+	return errors.Join(err, c.Apply(owner, entries), b.log.Remove())
 }

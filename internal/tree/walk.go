@@ -32,13 +32,13 @@ type Loss struct {
 	Blob     bool
 }
 
-// Audit returns what is lost of a tree, in order. It skips the subtrees that are known to be whole.
-func (f *Forest) Audit(ctx context.Context, audit *cas.Audit, root cas.Ref) ([]Loss, error) {
+// Audit returns what is lost of a tree, in order. It skips the subtrees that are known to be
+// whole. Once ctx has ended, neither its result nor the audit means anything.
+func (f *Forest) Audit(ctx context.Context, audit *cas.Audit, root cas.Ref) []Loss {
 	if root.IsZero() {
-		return nil, nil
+		return nil
 	}
-	losses := f.audit(ctx, audit, root, Loss{}, nil)
-	return losses, ctx.Err()
+	return f.audit(ctx, audit, root, Loss{}, nil)
 }
 
 func (f *Forest) audit(ctx context.Context, audit *cas.Audit, ref cas.Ref, keys Loss, losses []Loss) []Loss {

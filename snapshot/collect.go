@@ -1,0 +1,184 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/fxamacker/cbor/v2"
+
+	"github.com/loamfs/loam/cas"
+	"github.com/loamfs/loam/internal/catalog"
+	"github.com/loamfs/loam/internal/fault"
+)
+
+// receiptLife is how long a request can at least be repeated without taking effect again.
+const receiptLife = 24 * time.Hour
+
+// CollectOptions configure a collection.
+type CollectOptions struct {
+	DryRun bool
+	// Grace spares the packs that were written to this recently. Safety does not depend on it.
+	Grace time.Duration
+}
+
+// Collected is the result of a collection.
+type Collected struct {
+	// Plan has the steps that were done, or in a dry run would be.
+	cas.Plan
+	// LogicalBytes is in the files of every live volume and snapshot, as if they shared nothing.
+	LogicalBytes int64
+}
+
+// collection is the state of one Collect.
+type collection struct {
+	library *Library
+	sweep   *cas.Sweep
+	logical int64
+	expired []func() error
+}
+
+// Collect frees the blobs that nothing needs, while all other work goes on. Any
+// failure in finding out what is needed ends it before anything is changed.
+func (l *Library) Collect(ctx context.Context, options CollectOptions) (Collected, error) {
+	end, err := l.beginUpkeep(ctx)
+	if err != nil {
+		return Collected{}, err
+	}
+	defer end()
+	c := &collection{library: l, sweep: l.blobs.BeginSweep()}
+	defer c.sweep.End()
+	var plan cas.Plan
+	left, err := l.survey(ctx, func(held *holding) error { return c.mark(ctx, held) })
+	if err == nil {
+		err = c.markRoots(ctx, slices.Concat(l.viewedRoots(), l.blobs.Retired()))
+	}
+	if err == nil {
+		plan, err = c.sweep.Plan(ctx, options.Grace)
+	}
+	if err != nil {
+		return Collected{}, explainDamage(fmt.Errorf("nothing was freed: %w", err))
+	}
+	if !options.DryRun {
+		err = l.removeLeftovers(left)
+		done, sweepErr := c.sweep.Run(ctx, plan)
+		plan.Steps, err = done, cmp.Or(sweepErr, err)
+		for _, forget := range c.expired {
+			err = cmp.Or(err, forget())
+		}
+	}
+	return Collected{plan, c.logical}, explainDamage(err)
+}
+
+func explainDamage(err error) error {
+	if errors.Is(err, fault.Damaged) {
+		return fmt.Errorf("%w; \"loam check --read-data\" says what that touches", err)
+	}
+	return err
+}
+
+func (c *collection) mark(ctx context.Context, held *holding) error {
+	values, err := held.values()
+	if err := cmp.Or(held.failure, err); err != nil {
+		return err
+	}
+	for _, value := range values {
+		roots, err := cas.RefsIn(value)
+		if err := cmp.Or(err, c.markRoots(ctx, roots)); err != nil {
+			return err
+		}
+	}
+	for _, named := range held.journals {
+		if named.failure != nil {
+			return named.failure
+		}
+		for _, chunk := range named.chunks {
+			c.sweep.Mark(chunk)
+		}
+	}
+	snapshots, err := held.snapshots()
+	for _, s := range snapshots {
+		c.logical += bytesIn(s.Volumes)
+	}
+	if held.head != nil {
+		c.logical += bytesIn(held.head.Info.Volumes)
+	}
+	c.noteExpired(held)
+	return err
+}
+
+func (c *collection) markRoots(ctx context.Context, roots []cas.Ref) error {
+	for _, root := range roots {
+		if err := c.library.store.Mark(ctx, c.sweep, root); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// snapshots returns a history's snapshots, oldest first.
+func (held *holding) snapshots() (all []Snapshot, err error) {
+	for fact := range held.facts.Group(tableSnapshot, "") {
+		all = append(all, Snapshot{})
+		err = cmp.Or(err, catalog.Unmarshal(fact.Value, &all[len(all)-1]))
+	}
+	slices.SortFunc(all, func(a, b Snapshot) int { return cmp.Compare(a.Number, b.Number) })
+	return all, err
+}
+
+// noteExpired prepares to forget old receipts. That takes a record, so it waits until the sweep has made room.
+func (c *collection) noteExpired(held *holding) {
+	const perRecord = 10_000
+	var old []catalog.Fact
+	for fact := range held.facts.Group(tableReceipt, "") {
+		var noted receipt[cbor.RawMessage]
+		if catalog.Unmarshal(fact.Value, &noted) == nil && time.Since(noted.Time) > receiptLife {
+			old = append(old, fact)
+		}
+	}
+	book, isHistory, id := held.book, held.history != nil, ID(held.stream.String())
+	for batch := range slices.Chunk(old, perRecord) {
+		forget := func(tx *catalog.Tx) error {
+			for _, fact := range batch {
+				tx.Forget(fact)
+			}
+			return nil
+		}
+		c.expired = append(c.expired, func() error {
+			if !isHistory {
+				return book.Update(forget)
+			}
+			if err := c.library.amend(id, forget); !errors.Is(err, fault.NotFound) {
+				return err
+			}
+			return nil
+		})
+	}
+}
+
+// amend changes facts of a history, and leaves its head as it is.
+func (l *Library) amend(id ID, change func(*catalog.Tx) error) error {
+	h, err := l.reference(id)
+	if err != nil {
+		return err
+	}
+	defer h.unreference()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.commitLocked(h.nextHead(), change)
+}
+
+func (l *Library) removeLeftovers(left leftovers) (err error) {
+	for stream, key := range left.streams {
+		err = cmp.Or(err, l.index.Discard(key, stream))
+	}
+	for _, segments := range left.segments {
+		for _, name := range segments {
+			err = cmp.Or(err, l.journals.Remove(name))
+		}
+	}
+	return err
+}
