@@ -6,6 +6,9 @@ import (
 	"github.com/loamfs/loam/internal/keys"
 )
 
+// maxCodecs bounds the codecs of any version, so that a scan can reject noise without decrypting it.
+const maxCodecs = 8
+
 // authentic verifies a payload without decompressing it.
 func authentic(key *keys.Key, id blobID, payload []byte) bool {
 	if len(payload) < payloadOverhead {
@@ -23,7 +26,7 @@ func parseEntry(key *keys.Key, content []byte) (id blobID, payload []byte, ok bo
 		return id, nil, false
 	}
 	length, rest := int64(binary.BigEndian.Uint32(content[len(id):])), content[entryHeaderSize:]
-	if length < payloadOverhead || length > int64(min(maxPayload, len(rest))) || rest[0] > codecZstd {
+	if length < payloadOverhead || length > int64(min(maxPayload, len(rest))) || rest[0] >= maxCodecs {
 		return id, nil, false
 	}
 	return blobID(content), rest[:length], authentic(key, blobID(content), rest[:length])

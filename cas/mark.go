@@ -80,7 +80,7 @@ type Step struct {
 	Bytes, LiveBytes int64
 
 	id   packID
-	live []extent
+	live []extent // in the order of the pack
 }
 
 // extent is a location in a pack that is known.
@@ -129,6 +129,7 @@ func (w *Sweep) Plan(ctx context.Context, grace time.Duration) (plan Plan, err e
 		} else if spared {
 			plan.SparedBytes += max(dead, 0)
 		} else if dead*maxWaste >= step.Bytes {
+			slices.SortFunc(step.live, func(a, b extent) int { return cmp.Compare(a.offset, b.offset) })
 			plan.Steps = append(plan.Steps, step)
 		}
 	}

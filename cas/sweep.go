@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"slices"
 
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/keys"
@@ -56,7 +55,6 @@ func (w *Sweep) Run(ctx context.Context, plan Plan) (done []Step, err error) {
 // them all, it moves the last ones and cuts the pack short, again and again.
 func (s *Store) drop(ctx context.Context, key *keys.Key, step Step) error {
 	live := step.live
-	slices.SortFunc(live, func(a, b extent) int { return cmp.Compare(a.offset, b.offset) })
 	for ctx.Err() == nil && len(live) > 0 {
 		last := location{step.id, live[len(live)-1].offset, live[len(live)-1].length}
 		room := s.dir.Room() / 2

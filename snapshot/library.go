@@ -116,6 +116,9 @@ func (l *Library) openHistories() []*History {
 
 // Close closes the store. What is not sealed stays in the journals.
 func (l *Library) Close() (err error) {
+	if l.closers != nil {
+		l.upkeep <- struct{}{} // For good: a collection would take a closed history for a removed one.
+	}
 	for _, h := range l.openHistories() {
 		err = errors.Join(err, h.close())
 	}
