@@ -52,8 +52,8 @@ func (c *Client) dial(ctx context.Context) (net.Conn, error) {
 }
 
 func (c *Client) newRequest(ctx context.Context, method, path string, query url.Values, body any) (*http.Request, error) {
-	var content io.Reader
-	if body != nil {
+	content, isStream := body.(io.Reader)
+	if body != nil && !isStream {
 		data, err := json.Marshal(body)
 		if err != nil {
 			return nil, err

@@ -28,6 +28,14 @@ func (l *Library) Ledger(tenant, user string) (*Ledger, error) {
 	return l.ledgerOf(key), nil
 }
 
+// FindLedger is Ledger, but makes no key for an owner who has none: it returns nil.
+func (l *Library) FindLedger(tenant, user string) *Ledger {
+	if key := l.ring.Find(tenant, user); key != nil {
+		return l.ledgerOf(key)
+	}
+	return nil
+}
+
 // OwnerLedger returns the ledger of a tenant or of one of its users by an id that starts with
 // the owner's, as a history's does. For any other id it fails with fault.NotFound.
 func (l *Library) OwnerLedger(tenant string, id ID) (*Ledger, error) {
@@ -86,3 +94,16 @@ func Facts[T any](l *Ledger, table, group string) (all []T, err error) {
 	})
 	return all, err
 }
+
+// Fact reads the one fact of a table on a history's stream, without opening its volumes.
+func (l *Library) Fact(history ID, table string, value any) (bool, error) {
+	h, err := l.reference(history)
+	if err != nil {
+		return false, err
+	}
+	defer h.unreference()
+	return h.Get(table, "", "", value)
+}
+
+// Find returns the id of a history, even one whose stream is damaged.
+func (l *Library) Find(name Name) (ID, error) { return l.find(name) }

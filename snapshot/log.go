@@ -112,7 +112,10 @@ func (h *History) Log() ([]Snapshot, error) {
 }
 
 // RemoveSnapshot removes one snapshot. Forks of it go on.
-func (h *History) RemoveSnapshot(id ID) error {
+func (h *History) RemoveSnapshot(id ID) error { return h.RemoveSnapshotOnce(id, "") }
+
+// RemoveSnapshotOnce is RemoveSnapshot with a receipt, whose outcome is nil.
+func (h *History) RemoveSnapshotOnce(id ID, once Once) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s, err := h.Resolve(string(id))
@@ -120,5 +123,8 @@ func (h *History) RemoveSnapshot(id ID) error {
 		return err
 	}
 	next := h.nextHead()
-	return h.commitLocked(next, func(tx *catalog.Tx) error { return next.remove(tx, &s) })
+	return h.commitLocked(next, func(tx *catalog.Tx) error {
+		once.Note(tx, nil)
+		return next.remove(tx, &s)
+	})
 }

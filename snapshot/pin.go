@@ -1,12 +1,18 @@
 package snapshot
 
 // A pin lies on the ledger of whatever needs the snapshot, so that one record makes or ends both.
-const tablePin = "pin" // by history and holder: the snapshot's id
+const tablePin = "pin" // by history and holder: a Pin
+
+// Pin says who keeps a snapshot.
+type Pin struct {
+	Holder   string `cbor:"1,keyasint"`
+	Snapshot ID     `cbor:"2,keyasint"`
+}
 
 // PinFor keeps a snapshot for as long as a holder lives. The record must be
 // on the ledger of the history's owner, or of its tenant.
 func (l Link) PinFor(tx *LedgerTx, holder string) {
-	tx.Put(tablePin, string(l.History), holder, l.Snapshot)
+	tx.Put(tablePin, string(l.History), holder, Pin{holder, l.Snapshot})
 }
 
 // UnpinFor reverses PinFor.
@@ -20,16 +26,16 @@ func (h *History) Pins() (map[ID]bool, error) {
 		if err != nil {
 			return nil, err
 		}
-		ids, err := ledger.Pins(h.id)
+		pins, err := ledger.Pins(h.id)
 		if err != nil {
 			return nil, err
 		}
-		for _, id := range ids {
-			pinned[id] = true
+		for _, pin := range pins {
+			pinned[pin.Snapshot] = true
 		}
 	}
 	return pinned, nil
 }
 
-// Pins returns one snapshot for each pin that the ledger has on a history.
-func (l *Ledger) Pins(history ID) ([]ID, error) { return Facts[ID](l, tablePin, string(history)) }
+// Pins returns the pins that the ledger has on a history.
+func (l *Ledger) Pins(history ID) ([]Pin, error) { return Facts[Pin](l, tablePin, string(history)) }

@@ -27,7 +27,7 @@ type Request struct {
 	// Once makes a repeated request return the first one's snapshot.
 	Once Once
 	// Also adds facts to the snapshot's record, even if IfChanged returns an earlier snapshot.
-	Also func(*LedgerTx, ID)
+	Also func(*LedgerTx, *Snapshot)
 
 	// linker is the history whose snapshot will link to this one, and capped says that it has a Limit.
 	linker ID
@@ -181,7 +181,7 @@ const maxExcludedNoted = 200
 func (r Request) note(tx *LedgerTx, s *Snapshot) {
 	r.Once.Note(tx, taken{s.ID, s.Excluded[:min(len(s.Excluded), maxExcludedNoted)]})
 	if r.Also != nil {
-		r.Also(tx, s.ID)
+		r.Also(tx, s)
 	}
 }
 

@@ -133,7 +133,7 @@ func TestArtifactsOutliveTheirSandboxAndReserveItsName(t *testing.T) {
 		t.Errorf("got %+v", removed)
 	}
 	f.create("demo", client.Options{User: "alice"})
-	if left := must(f.host.ListArtifacts(ctx, "demo", "")); len(left) > 0 {
+	if left := must(f.host.ListArtifacts(ctx, client.ArtifactFilter{Sandbox: "demo"})); len(left) > 0 {
 		t.Errorf("the new sandbox has %v", left)
 	}
 	wantCode(t, client.NotFound, second(f.host.ReadArtifact(ctx, client.ArtifactRef{ID: first.ID})))

@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/artifact"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/sandbox"
@@ -79,6 +80,14 @@ func (c *caller) sandbox(text string) (ref.Ref, error) {
 		return r, err
 	}
 	return ref.ParseSandbox(r.String())
+}
+
+func (c *caller) ofArtifacts() artifact.Caller {
+	who := artifact.Caller{Tenant: c.tenant, Limits: c.limits, Ref: c.ref}
+	if c.self != nil {
+		who.Self = c.self.Name
+	}
+	return who
 }
 
 // artifactOwner returns the sandbox whose artifacts are meant. On the host socket that may be none.

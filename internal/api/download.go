@@ -3,8 +3,12 @@ package api
 import (
 	"errors"
 	"io"
+	"mime"
 	"net/http"
 	"strconv"
+	"time"
+
+	"github.com/loamfs/loam/internal/fault"
 )
 
 const (
@@ -18,6 +22,28 @@ type download struct {
 	offset    int64
 	mediaType string
 	done      func() // May be nil.
+
+	// A download with a tag has a file's name too, and answers the Range and If-Range headers.
+	tag, name       string
+	ranges, ifRange string
+}
+
+func (d download) setHeader(header http.Header) {
+	header.Set("Content-Type", d.mediaType)
+	if d.tag == "" {
+		return
+	}
+	header.Set("ETag", `"`+d.tag+`"`)
+	header.Set("Accept-Ranges", "bytes")
+	// An agent wrote the bytes and the name, so a browser behind a proxy must neither run nor guess at them.
+	header.Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": d.name}))
+	header.Set("X-Content-Type-Options", "nosniff")
+}
+
+func (d download) sendRanges(w http.ResponseWriter) {
+	d.setHeader(w.Header())
+	asked := &http.Request{Method: http.MethodGet, Header: http.Header{"Range": {d.ranges}, "If-Range": {d.ifRange}}}
+	http.ServeContent(w, asked, "", time.Time{}, d.content)
 }
 
 // send reads the first block before it writes the header, so that a request
@@ -25,6 +51,13 @@ type download struct {
 func (d download) send(w http.ResponseWriter, failed func(error) *errorReply) {
 	if d.done != nil {
 		defer d.done()
+	}
+	if d.ranges != "" && d.offset > 0 {
+		writeError(w, failed(fault.Usage.Errorf("the request has an offset and a Range; give one of them")))
+		return
+	} else if d.ranges != "" {
+		d.sendRanges(w)
+		return
 	}
 	left := max(0, d.content.Size()-d.offset)
 	block := make([]byte, min(left, downloadBlock))
@@ -41,7 +74,7 @@ func (d download) send(w http.ResponseWriter, failed func(error) *errorReply) {
 			return
 		}
 		if first {
-			w.Header().Set("Content-Type", d.mediaType)
+			d.setHeader(w.Header())
 			w.Header().Set("Content-Length", strconv.FormatInt(left, 10))
 		}
 		if _, err := w.Write(block); err != nil {

@@ -114,7 +114,7 @@ func everything(t *testing.T, f *fixture) string {
 		for _, entry := range must(c.List(t.Context(), "")) {
 			all = append(all, entry, must(c.Log(t.Context(), entry.Ref, nil)))
 		}
-		all = append(all, must(c.ListArtifacts(t.Context(), "", "alice")), must(c.ListArtifacts(t.Context(), "", "bob")))
+		all = append(all, must(c.ListArtifacts(t.Context(), client.ArtifactFilter{User: "alice"})), must(c.ListArtifacts(t.Context(), client.ArtifactFilter{User: "bob"})))
 	}
 	return string(must(json.Marshal(all)))
 }

@@ -65,15 +65,12 @@ func (s *Server) sandboxRoutes() {
 			return s.Sandboxes.List(c.tenant, in.User)
 		})
 	handle(s, route{"remove", http.MethodDelete, "/refs", hostOnly, "Remove a sandbox, a drive, a user's memories or one snapshot"},
-		func(_ context.Context, c *caller, in *removeParams) (client.Removed, error) {
+		func(ctx context.Context, c *caller, in *removeParams) (client.Removed, error) {
 			r, err := c.ref(in.Ref)
 			if err != nil {
 				return client.Removed{}, err
 			}
-			if !in.Artifacts {
-				return client.Removed{Ref: in.Ref}, s.Sandboxes.Remove(c.tenant, r)
-			}
-			versions, err := s.Artifacts.RemoveWith(c.tenant, r)
+			versions, err := s.Sandboxes.RemoveWith(ctx, c.tenant, r, in.Artifacts, c.limits.Once)
 			return client.Removed{Ref: in.Ref, Artifacts: versions}, err
 		})
 }

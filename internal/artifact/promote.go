@@ -3,17 +3,10 @@ package artifact
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
-	"errors"
 	"io"
-	"mime"
 	"path"
+	"slices"
 	"strings"
-	"time"
-
-	"github.com/zeebo/blake3"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
@@ -23,119 +16,132 @@ import (
 	"github.com/loamfs/loam/snapshot"
 )
 
-const (
-	maxName     = 1024
-	maxType     = 255
-	defaultType = "application/octet-stream"
-	hashBlock   = 1 << 20
-)
+const reasonPromote = "promote"
 
-// Promote publishes a file of the sandbox r as the next version of an artifact.
-// The artifact shares the file's chunks.
-func (s *Store) Promote(ctx context.Context, tenant string, r ref.Ref, req client.PromoteRequest, limits sandbox.Limits) (a client.Artifact, err error) {
-	if err := cmp.Or(checkType(req.Type), ref.CheckPairs("metadata", req.Meta)); err != nil {
-		return a, err
-	}
-	err = s.sandboxes.Freeze(tenant, r, req.Path, func(output sandbox.Output) error {
-		a = client.Artifact{ID: newID(), Sandbox: r.Name, Name: cmp.Or(req.Name, defaultName(output)), Path: strings.ToValidUTF8(output.Path, "\uFFFD"), Meta: req.Meta}
-		a.Type = cmp.Or(req.Type, mime.TypeByExtension(path.Ext(a.Name)), defaultType)
-		if !ref.IsText(a.Name, maxName) {
-			return fault.Usage.Errorf("invalid artifact name %.140q; give --name 1 to %d bytes of printable text", a.Name, maxName)
+// A promotion is one request to publish, with the sandbox held open.
+type promotion struct {
+	producer
+	source sandbox.Source
+	origin origin
+	name   string // With its scope's prefix.
+}
+
+// Promote publishes a file or a directory of the sandbox r as the next version of an artifact, which shares its chunks.
+func (s *Store) Promote(ctx context.Context, c Caller, r ref.Ref, req client.PromoteRequest) (client.Artifact, error) {
+	return s.promoteOne(ctx, c, r, req, func(p *promotion) (*candidate, error) {
+		// The live file is judged first, so that a refusal leaves no snapshot with it.
+		first, err := s.consider(p.source, req.Path, p.name)
+		if err == nil {
+			err = s.judge(ctx, p.producer, first, req.Type)
 		}
-		content, err := s.content(output.State)
+		if err != nil || p.source.Snapshot() != "" {
+			return first, err
+		}
+		if err := p.source.Take(snapshot.Request{Reason: reasonPromote, IfChanged: true, Limit: c.Limits.Snapshots}); err != nil {
+			return nil, err
+		}
+		saved, err := s.consider(p.source, req.Path, p.name)
+		if err != nil || saved.layout == first.layout {
+			return first, err
+		}
+		return saved, s.judge(ctx, p.producer, saved, req.Type)
+	})
+}
+
+// Save publishes bytes as the next version of an artifact.
+func (s *Store) Save(ctx context.Context, c Caller, r ref.Ref, req client.SaveRequest) (client.Artifact, error) {
+	if r.Snapshot != "" || req.Name == "" {
+		return client.Artifact{}, fault.Usage.Errorf("bytes are saved under a name, for a sandbox as it is now; give a name, and no @")
+	}
+	asked := client.PromoteRequest{Name: req.Name, Scope: req.Scope, Type: req.Type, Claims: req.Claims}
+	return s.promoteOne(ctx, c, r, asked, func(p *promotion) (*candidate, error) {
+		received, err := s.receive(p.producer, io.LimitReader(req.Content, s.policy.Promote.MaxSize+1))
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if err := hash(ctx, &a, content); err != nil {
-			return err
+		saved, err := s.candidateOf(received, p.name)
+		if err != nil {
+			return nil, err
 		}
-		// Reserved first: a crash in between leaves a spare reservation, never an artifact that nobody can find.
-		if err := s.sandboxes.Reserve(tenant, sandbox.Reservation{Sandbox: r.Name, User: output.User}); err != nil {
-			return err
-		}
-		return s.publish(tenant, output, &a, limits.Artifacts)
+		return saved, s.judge(ctx, p.producer, saved, req.Type)
 	})
-	return a, err
 }
 
-func checkType(mediaType string) error {
-	if mediaType == "" {
-		return nil
+// promoteOne publishes the candidate that prepare returns, which the policy has passed.
+func (s *Store) promoteOne(ctx context.Context, c Caller, r ref.Ref, req client.PromoteRequest, prepare func(*promotion) (*candidate, error)) (client.Artifact, error) {
+	if err := cmp.Or(checkType(req.Type), checkClaims(req.Claims)); err != nil {
+		return client.Artifact{}, err
 	}
-	if parsed, _, err := mime.ParseMediaType(mediaType); err != nil || !strings.Contains(parsed, "/") || !ref.IsText(mediaType, maxType) {
-		return fault.Usage.Errorf("invalid MIME type %.140q; give one such as text/plain", mediaType)
+	if first, found, err := recall[record](s, c, client.ArtifactRef{Sandbox: r.Name, Name: string(cmp.Or(req.Scope, scopeOf(req.Name))) + ":"}); found || err != nil {
+		return s.describe(c, &first), err
 	}
-	return nil
-}
-
-// defaultName is the path below the outputs, wherever the policy put them, or else the base name.
-func defaultName(output sandbox.Output) string {
-	if path.Base(output.Route) == path.Base(policy.Outputs) {
-		return strings.TrimPrefix(output.Path, output.Route+"/")
-	}
-	return path.Base(output.Path)
-}
-
-func hash(ctx context.Context, a *client.Artifact, content *io.SectionReader) error {
-	b3, sha := blake3.New(), sha256.New()
-	both := io.MultiWriter(b3, sha)
-	block := make([]byte, min(hashBlock, content.Size()+1))
-	for {
-		n, err := content.Read(block)
-		_, _ = both.Write(block[:n]) // Hashes never fail.
-		a.Size += int64(n)
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err := cmp.Or(err, ctx.Err()); err != nil {
-			return err
-		}
-	}
-	a.BLAKE3, a.SHA256 = hex.EncodeToString(b3.Sum(nil)), hex.EncodeToString(sha.Sum(nil))
-	return nil
-}
-
-// publish gives a its version and commits it, in one record.
-func (s *Store) publish(tenant string, output sandbox.Output, a *client.Artifact, limit int) error {
-	ledger, err := s.library.Ledger(tenant, output.User)
+	source, err := s.sandboxes.OpenSource(c.Tenant, r)
 	if err != nil {
-		return err
+		return client.Artifact{}, err
 	}
-	return ledger.Update(func(tx *snapshot.LedgerTx) error {
-		if err := count(tx, a.Sandbox, limit); err != nil {
-			return err
-		}
-		p := pointer{Sandbox: a.Sandbox, Name: a.Name}
-		if _, err := tx.Get(newestTable, a.Sandbox, a.Name, &p); err != nil {
-			return err
-		}
-		p.Version++
-		a.Version, a.Time = p.Version, time.Now().Truncate(time.Second)
-		tx.Put(versionTable, a.Sandbox, p.versionKey(), record{Artifact: *a, Content: output.State})
-		tx.Put(newestTable, a.Sandbox, a.Name, p)
-		tx.Put(idTable, "", a.ID, p)
-		return nil
+	defer source.Close()
+	p := &promotion{source: source}
+	if p.name, err = s.nameFor(c, source, req); err != nil {
+		return client.Artifact{}, err
+	}
+	if p.producer, err = s.producerOf(c.Tenant, r.Name); err != nil {
+		return client.Artifact{}, err
+	}
+	if p.origin, err = s.originOf(ctx, c, source, req.Claims); err != nil {
+		return client.Artifact{}, err
+	}
+	p.origin.Type = req.Type
+	if room, err := p.room(p.origin.Limit); room == 0 {
+		return client.Artifact{}, cmp.Or(err, errNoRoom(p.origin.Limit))
+	}
+	ready, err := prepare(p)
+	if err != nil {
+		return client.Artifact{}, err
+	}
+	var made []*record
+	err = s.with(ctx, c.Tenant, r.Name, func(producer) error {
+		made, err = s.publish(p, scopeOf(p.name), []*candidate{ready}, func(tx *snapshot.LedgerTx, made []*record) {
+			c.Limits.Once.Note(tx, made[0].receipt())
+		})
+		return err
 	})
+	if err != nil {
+		return client.Artifact{}, err
+	}
+	return s.describe(c, made[0]), nil
 }
 
-// count adds a version to those that a sandbox promoted under a limit, if there is one.
-func count(tx *snapshot.LedgerTx, name string, limit int) error {
-	if limit == 0 {
-		return nil
+// nameFor returns the name to publish under, with the prefix of a scope that the caller may write to.
+func (s *Store) nameFor(c Caller, source sandbox.Source, req client.PromoteRequest) (name string, err error) {
+	scope, name := splitName(req.Name)
+	if req.Name == "" {
+		if name, err = defaultName(source, req.Path); err != nil {
+			return "", err
+		}
 	}
-	var made int
-	if _, err := tx.Get(insideTable, "", name, &made); err != nil {
-		return err
+	if scope != client.ScopeSandbox && req.Scope != "" && req.Scope != scope {
+		return "", fault.Usage.Errorf("the name %.140q is in the %s's scope, and the scope asked for is %s; keep one of them", req.Name, scope, req.Scope)
 	}
-	if made >= limit {
-		return fault.Refused.Errorf("a sandbox may promote %d artifact versions from inside; promote from the host, or raise max_artifacts in the policy", limit)
+	if scope = cmp.Or(req.Scope, scope); scope != client.ScopeSandbox {
+		name = string(scope) + ":" + name
 	}
-	tx.Put(insideTable, "", name, made+1)
-	return nil
+	if c.Self != "" && !slices.Contains(s.policy.Socket.ArtifactScopes, policy.Scope(scope)) {
+		return "", fault.Refused.Errorf("a sandbox may not promote to the %s scope from inside; ask on the host socket, or list it in the policy's artifact_scopes", scope)
+	}
+	return name, checkName(name)
 }
 
-func newID() string {
-	var id [16]byte
-	_, _ = rand.Read(id[:]) // It never fails.
-	return hex.EncodeToString(id[:])
+// defaultName is the path below the outputs, or else the base name. A file's name never chooses a scope.
+func defaultName(source sandbox.Source, file string) (string, error) {
+	file = source.Absolute(file)
+	name := path.Base(file)
+	for _, dir := range slices.Backward(source.OutputDirs()) {
+		if below, ok := strings.CutPrefix(file, dir+"/"); ok {
+			name = below
+		}
+	}
+	if scope := scopeOf(name); scope != client.ScopeSandbox {
+		return "", fault.Usage.Errorf("%.140q would name an artifact of the %s; rename the file, or give it a name with --name", name, scope)
+	}
+	return name, nil
 }

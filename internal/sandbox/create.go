@@ -184,7 +184,12 @@ func (m *Manager) fill(ctx context.Context, spec snapshot.Spec, s settings, entr
 	}
 	for _, entry := range entries {
 		r, rest, _ := routes.Find(entry.Path)
-		if err := cmp.Or(fillEntry(ctx, draft.Volume(r.Path), rest, entry), ctx.Err()); err != nil {
+		if entry.Artifact != "" {
+			err = m.artifacts.Fill(ctx, spec.Name.Tenant, spec.User, entry, draft.Volume(r.Path), rest)
+		} else {
+			err = fillEntry(ctx, draft.Volume(r.Path), rest, entry)
+		}
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, fmt.Errorf("no sandbox was made, because the manifest's entry %q failed: %w", entry.Path, err)
 		}
 	}

@@ -50,6 +50,7 @@ type Manager struct {
 	keeper      connection.Keeper
 	hidden      []string
 	serve       SocketServer
+	artifacts   Artifacts
 
 	closing  context.Context // Ends when the manager takes no more mounts.
 	refuse   context.CancelFunc

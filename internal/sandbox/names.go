@@ -13,8 +13,8 @@ const reservations = "reserved"
 
 // Reservation keeps a sandbox's name from being reused while its artifacts exist.
 type Reservation struct {
-	Sandbox string `cbor:"sandbox"`
-	User    string `cbor:"user"`
+	Sandbox string      `cbor:"sandbox"`
+	History snapshot.ID `cbor:"history"` // It leads to the user, whose name the tenant's key must not reveal.
 }
 
 // checkFree says why a sandbox or a drive cannot be made under a name.
@@ -38,19 +38,10 @@ func (m *Manager) checkFree(tenant string, r ref.Ref) error {
 }
 
 func (m *Manager) reservation(tenant, name string) (r Reservation, found bool, err error) {
-	ledger, err := m.library.Ledger(tenant, "")
-	if err == nil {
+	if ledger := m.library.FindLedger(tenant, ""); ledger != nil {
 		found, err = ledger.Get(reservations, "", name, &r)
 	}
 	return r, found, err
-}
-
-func (m *Manager) updateReservations(tenant string, update func(*snapshot.LedgerTx)) error {
-	ledger, err := m.library.Ledger(tenant, "")
-	if err != nil {
-		return err
-	}
-	return ledger.Update(func(tx *snapshot.LedgerTx) error { update(tx); return nil })
 }
 
 // Reserve keeps a sandbox's name for it even once it is removed.
@@ -58,27 +49,55 @@ func (m *Manager) Reserve(tenant string, r Reservation) error {
 	if _, found, err := m.reservation(tenant, r.Sandbox); found || err != nil {
 		return err
 	}
-	return m.updateReservations(tenant, func(tx *snapshot.LedgerTx) { tx.Put(reservations, "", r.Sandbox, r) })
+	return m.updateTenant(tenant, func(tx *snapshot.LedgerTx) { tx.Put(reservations, "", r.Sandbox, r) })
+}
+
+// Unreserve reverses Reserve, as the last step of a request with an outcome.
+func (m *Manager) Unreserve(tenant, name string, once snapshot.Once, outcome any) error {
+	if _, found, err := m.reservation(tenant, name); !found {
+		return err
+	}
+	return m.updateTenant(tenant, func(tx *snapshot.LedgerTx) {
+		tx.Delete(reservations, "", name)
+		once.Note(tx, outcome)
+	})
+}
+
+func (m *Manager) updateTenant(tenant string, update func(*snapshot.LedgerTx)) error {
+	ledger, err := m.library.Ledger(tenant, "")
+	if err != nil {
+		return err
+	}
+	return ledger.Update(func(tx *snapshot.LedgerTx) error { update(tx); return nil })
 }
 
 // Reservations lists the tenant's reserved names.
-func (m *Manager) Reservations(tenant string) (all []Reservation, err error) {
-	ledger, err := m.library.Ledger(tenant, "")
-	if err != nil {
-		return nil, err
+func (m *Manager) Reservations(tenant string) ([]Reservation, error) {
+	ledger := m.library.FindLedger(tenant, "")
+	if ledger == nil {
+		return nil, nil
 	}
-	err = ledger.Scan(reservations, "", func(decode func(any) error) error {
-		all = append(all, Reservation{})
-		return decode(&all[len(all)-1])
-	})
-	return all, err
+	return snapshot.Facts[Reservation](ledger, reservations, "")
+}
+
+// HistoryOf returns the id of a sandbox, or of the removed one that reserves its name.
+func (m *Manager) HistoryOf(tenant, name string) (snapshot.ID, error) {
+	if r, found, err := m.reservation(tenant, name); found || err != nil {
+		return r.History, err
+	}
+	id, err := m.library.Find(sandboxName(tenant, name))
+	return id, explainMissing(err, ref.Ref{Kind: ref.Sandbox, Name: name})
 }
 
 // UserOf returns the user of a sandbox, or of the removed one that reserves its name.
 func (m *Manager) UserOf(tenant, name string) (string, error) {
-	if r, found, err := m.reservation(tenant, name); found || err != nil {
-		return r.User, err
+	id, err := m.HistoryOf(tenant, name)
+	if err != nil {
+		return "", err
 	}
-	info, err := m.library.Stat(sandboxName(tenant, name))
-	return info.User, explainMissing(err, ref.Ref{Kind: ref.Sandbox, Name: name})
+	ledger, err := m.library.OwnerLedger(tenant, id)
+	if err != nil {
+		return "", err
+	}
+	return ledger.User(), nil
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -17,17 +18,63 @@ const namesShown = 10
 
 // Remove removes one snapshot, or a sandbox, a drive or a user's memories with all its snapshots.
 func (m *Manager) Remove(tenant string, r ref.Ref) error {
-	unlock, err := m.lockSetUp(nameOf(tenant, r))
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	return m.remove(tenant, r)
+	_, err := m.RemoveWith(context.Background(), tenant, r, false, "")
+	return err
 }
 
-func (m *Manager) remove(tenant string, r ref.Ref) error {
-	st, err := m.open(tenant, r)
+// RemoveWith is Remove for a request that may take a sandbox's artifacts too. It returns how many versions went.
+func (m *Manager) RemoveWith(ctx context.Context, tenant string, r ref.Ref, artifacts bool, once snapshot.Once) (versions int, err error) {
+	if artifacts && (r.Kind != ref.Sandbox || r.Snapshot != "") {
+		return 0, fault.Usage.Errorf("only a whole sandbox has artifacts; leave out --artifacts")
+	}
+	unlock, err := m.lockSetUp(nameOf(tenant, r))
 	if err != nil {
+		return 0, err
+	}
+	defer unlock()
+	if versions, done, err := m.recallRemoval(tenant, r, once); done || err != nil {
+		return versions, err
+	}
+	if r.Kind != ref.Sandbox {
+		return 0, m.remove(tenant, r, once)
+	}
+	what := Removal{Tenant: tenant, Sandbox: r.Name, WithArtifacts: artifacts}
+	if artifacts { // The receipt goes in the last record, which frees the name.
+		what.Once, once = once, ""
+	}
+	if r.Snapshot != "" {
+		st, err := m.open(tenant, r)
+		if err != nil {
+			return 0, err
+		}
+		r, what.Snapshot = st.ref, st.snapshot.ID
+		st.close()
+	}
+	return m.artifacts.Removing(ctx, what, func() error { return m.remove(tenant, r, once) })
+}
+
+// recallRemoval looks on the tenant's ledger, and for a snapshot on its history's stream.
+func (m *Manager) recallRemoval(tenant string, r ref.Ref, once snapshot.Once) (versions int, done bool, err error) {
+	ledger := m.library.FindLedger(tenant, "")
+	if once == "" || ledger == nil {
+		return 0, false, nil
+	}
+	if versions, done, err = snapshot.Recall[int](once, ledger); done || err != nil || r.Snapshot == "" {
+		return versions, done, err
+	}
+	st, err := m.open(tenant, r.At(""))
+	if err != nil {
+		return 0, false, nil // The removal itself says what is wrong.
+	}
+	defer st.close()
+	return snapshot.Recall[int](once, st.history)
+}
+
+func (m *Manager) remove(tenant string, r ref.Ref, once snapshot.Once) error {
+	st, err := m.open(tenant, r)
+	if errors.Is(err, fault.Damaged) && r.Snapshot == "" {
+		return m.library.Remove(nameOf(tenant, r)) // What cannot be opened can still go.
+	} else if err != nil {
 		return err
 	}
 	if err := m.checkDetached(st); err != nil {
@@ -36,7 +83,7 @@ func (m *Manager) remove(tenant string, r ref.Ref) error {
 	}
 	if st.snapshot != nil {
 		defer st.close()
-		return m.removeSnapshot(st)
+		return m.removeSnapshot(st, once)
 	}
 	st.close()
 	if m.historiesInUse()[st.info.ID] {
@@ -85,7 +132,7 @@ func (m *Manager) checkDetached(st *state) error {
 	return fault.Conflict.Errorf("%q is attached to %s; remove each such sandbox, or put another drive there with --drive", st.ref, strings.Join(names, ", "))
 }
 
-func (m *Manager) removeSnapshot(st *state) error {
+func (m *Manager) removeSnapshot(st *state, once snapshot.Once) error {
 	shows := func(mt *mounted) bool {
 		for _, used := range mt.Volumes {
 			if used.Spec.History == st.info.ID && used.Spec.Frozen != nil && *used.Spec.Frozen == st.snapshot.Volumes[used.Spec.Volume] {
@@ -97,27 +144,5 @@ func (m *Manager) removeSnapshot(st *state) error {
 	if m.mountOf(st.info.Name, st.snapshot.ID) != nil || len(m.mountsWhere(shows)) > 0 {
 		return fault.Conflict.Errorf("%q is mounted; unmount it first (\"loam status\" shows the mounts)", st.ref)
 	}
-	return st.history.RemoveSnapshot(st.snapshot.ID)
-}
-
-// RemoveReserved removes a sandbox, if it still exists, then calls drop with its
-// user and frees its name. A failure midway leaves the name reserved, so it can be repeated.
-func (m *Manager) RemoveReserved(tenant string, r ref.Ref, drop func(user string) error) error {
-	unlock, err := m.lockSetUp(nameOf(tenant, r))
-	if err != nil {
-		return err
-	}
-	defer unlock()
-	removal := m.remove(tenant, r)
-	if removal != nil && !errors.Is(removal, fault.NotFound) {
-		return removal
-	}
-	reservation, reserved, err := m.reservation(tenant, r.Name)
-	if err != nil || !reserved {
-		return errors.Join(err, removal)
-	}
-	if err := drop(reservation.User); err != nil {
-		return err
-	}
-	return m.updateReservations(tenant, func(tx *snapshot.LedgerTx) { tx.Delete(reservations, "", r.Name) })
+	return st.history.RemoveSnapshotOnce(st.snapshot.ID, once)
 }

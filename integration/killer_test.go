@@ -1,0 +1,110 @@
+package integration
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// storageCalls are the system calls between which stored data can differ.
+var storageCalls = []uint64{unix.SYS_PWRITE64, unix.SYS_FSYNC, unix.SYS_FDATASYNC, unix.SYS_FTRUNCATE, unix.SYS_UNLINKAT}
+
+// syscallInfo is the start of the kernel's ptrace_syscall_info.
+type syscallInfo struct {
+	op     uint8
+	_      [23]byte
+	number uint64
+}
+
+// killAtStep runs work, and kills the worker as it enters its nth storage call, or else once work has
+// returned. The processes in first die just before it. It reports whether there was an nth call.
+func (m *machine) killAtStep(n int, first []int, work func()) (reached bool) {
+	m.t.Helper()
+	worker := m.workerPID()
+	kill := func() {
+		for _, pid := range append(slices.Clone(first), worker) {
+			_ = unix.Kill(pid, unix.SIGKILL) // It may be dead already.
+		}
+	}
+	attached, ended := make(chan error), make(chan error)
+	go func() {
+		runtime.LockOSThread() // A tracer is a thread. This one ends with the goroutine, which frees its tracees.
+		group, err := unix.Getpgid(worker)
+		if err == nil {
+			err = seizeThreads(worker)
+		}
+		if attached <- err; err == nil {
+			ended <- trace(worker, group, func() {
+				if n--; n == 0 {
+					reached = true
+					kill()
+				}
+			})
+		}
+	}()
+	check(m.t, <-attached)
+	work()
+	kill()
+	check(m.t, <-ended)
+	return reached
+}
+
+func seizeThreads(pid int) error {
+	for seized, more := map[string]bool{}, true; more; {
+		threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+		if err != nil {
+			return err
+		}
+		more = false
+		for _, thread := range threads {
+			if seized[thread.Name()] {
+				continue
+			}
+			seized[thread.Name()], more = true, true
+			tid, _ := strconv.Atoi(thread.Name())
+			_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_SEIZE, uintptr(tid), 0, unix.PTRACE_O_TRACESYSGOOD|unix.PTRACE_O_TRACECLONE, 0, 0)
+			// Another thread may have ended, or have been born traced.
+			if errno != 0 && tid == pid {
+				return fmt.Errorf("trace the worker: %w", errno)
+			}
+			_ = unix.PtraceInterrupt(tid)
+		}
+	}
+	return nil
+}
+
+// trace calls step before each storage call of a seized process, until it has died.
+func trace(pid, group int, step func()) error {
+	for {
+		var status unix.WaitStatus
+		tid, err := unix.Wait4(-group, &status, unix.WALL|unix.WNOTHREAD, nil)
+		switch {
+		case errors.Is(err, unix.EINTR):
+			continue
+		case err != nil:
+			return err
+		case !status.Stopped() && tid == pid:
+			return nil
+		case !status.Stopped():
+			continue
+		}
+		signal := status.StopSignal()
+		if signal == unix.SIGTRAP|0x80 {
+			var info syscallInfo
+			_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(tid), unsafe.Sizeof(info), uintptr(unsafe.Pointer(&info)), 0, 0)
+			if errno == 0 && info.op == unix.PTRACE_SYSCALL_INFO_ENTRY && slices.Contains(storageCalls, info.number) {
+				step()
+			}
+		}
+		if signal&^0x80 == unix.SIGTRAP {
+			signal = 0
+		}
+		_ = unix.PtraceSyscall(tid, int(signal)) // It may have been killed.
+	}
+}

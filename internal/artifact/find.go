@@ -1,0 +1,208 @@
+package artifact
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/snapshot"
+)
+
+// errNoSuchID is also the answer for an artifact beyond the caller's reach.
+var errNoSuchID = fault.NotFound.Errorf("no artifact has that id; give an id from \"loam artifact list\", or a sandbox and a name")
+
+// locate returns the version that want names, and its shelf. An id that comes with a sandbox must be one that it sees.
+func (s *Store) locate(ctx context.Context, tenant string, want client.ArtifactRef) (sh shelf, r *record, err error) {
+	switch {
+	case want.ID != "" && want.Name == "" && want.Version == 0:
+		sh, r, err = s.locateID(tenant, want)
+	case want.ID != "" || want.Sandbox == "" || want.Name == "":
+		err = fault.Usage.Errorf("name an artifact by its id alone, or by sandbox and name with an optional version")
+	default:
+		err = s.with(ctx, tenant, want.Sandbox, func(p producer) (err error) {
+			sh = p.shelf(scopeOf(want.Name))
+			r, err = sh.find(want)
+			return err
+		})
+	}
+	if err == nil && want.Approved && !r.Artifact.Approved {
+		err = fault.NotFound.Errorf("version %d of %q is not approved; approve it with \"loam artifact approve %s\"", r.Artifact.Version, r.Artifact.Name, r.Artifact.ID)
+	}
+	return sh, r, err
+}
+
+func (s *Store) locateID(tenant string, want client.ArtifactRef) (shelf, *record, error) {
+	ledger, err := s.library.OwnerLedger(tenant, snapshot.ID(want.ID))
+	if err != nil {
+		return shelf{}, nil, errNoSuchID
+	}
+	r, err := load(ledger, want.ID)
+	if r == nil {
+		return shelf{}, nil, cmp.Or(err, errNoSuchID)
+	}
+	sh := shelfOf(ledger, r)
+	if want.Sandbox != "" {
+		if p, err := s.producerOf(tenant, want.Sandbox); err != nil || p.shelf(r.Artifact.Scope) != sh {
+			return shelf{}, nil, cmp.Or(err, errNoSuchID)
+		}
+	}
+	return sh, r, nil
+}
+
+// find returns the version that want asks for: with no number the newest, or the newest that is approved.
+func (sh shelf) find(want client.ArtifactRef) (*record, error) {
+	newest, err := sh.version(want.Name, 0)
+	switch {
+	case newest == nil:
+		return nil, cmp.Or(err, fault.NotFound.Errorf("there is no artifact %.300q; \"loam artifact list\" shows what a sandbox has", want.Name))
+	case want.Version != 0:
+		r, err := sh.version(want.Name, want.Version)
+		if r == nil {
+			err = cmp.Or(err, fault.NotFound.Errorf("artifact %q has no version %d; \"loam artifact versions\" lists them", want.Name, want.Version))
+		}
+		return r, err
+	case !want.Approved || newest.Artifact.Approved:
+		return newest, nil
+	}
+	records, err := sh.versions(want.Name)
+	for _, r := range slices.Backward(records) {
+		if r.Artifact.Approved {
+			return r, nil
+		}
+	}
+	return nil, cmp.Or(err, fault.NotFound.Errorf("no version of %q is approved; approve one with \"loam artifact approve\"", want.Name))
+}
+
+// describe names the user of a tenant's artifact, which its record does not, to the host and to that user's sandboxes.
+func (s *Store) describe(c Caller, r *record) client.Artifact {
+	a := r.Artifact
+	if a.User != "" {
+		return a
+	}
+	ledger, err := s.library.OwnerLedger(c.Tenant, r.Source.History)
+	if err != nil { // The user's key is gone.
+		return a
+	}
+	if c.Self != "" {
+		if p, err := s.producerOf(c.Tenant, c.Self); err != nil || p.personal != ledger {
+			return a
+		}
+	}
+	a.User = ledger.User()
+	return a
+}
+
+func (s *Store) describeAll(c Caller, records []*record) []client.Artifact {
+	list := make([]client.Artifact, len(records))
+	for i, r := range records {
+		list[i] = s.describe(c, r)
+	}
+	return list
+}
+
+// List returns the newest version of each artifact that a sandbox sees, or that a user and the user's sandboxes have.
+func (s *Store) List(ctx context.Context, c Caller, filter client.ArtifactFilter) (list []client.Artifact, err error) {
+	var records []*record
+	switch {
+	case (filter.Sandbox == "") == (filter.User == ""):
+		err = fault.Usage.Errorf("name a sandbox or a user whose artifacts to list, and not both")
+	case filter.User == "":
+		records, err = s.newest(ctx, c.Tenant, filter.Sandbox, client.ScopeSandbox, client.ScopeUser, client.ScopeTenant)
+	default:
+		records, err = s.newestOfUser(ctx, c.Tenant, filter.User)
+	}
+	list = s.describeAll(c, records)
+	sortByName(list)
+	return list, err
+}
+
+func sortByName(list []client.Artifact) {
+	slices.SortFunc(list, func(a, b client.Artifact) int {
+		return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(a.Sandbox, b.Sandbox))
+	})
+}
+
+func (s *Store) newest(ctx context.Context, tenant, name string, scopes ...client.Scope) (records []*record, err error) {
+	err = s.with(ctx, tenant, name, func(p producer) error {
+		for _, scope := range scopes {
+			more, err := p.shelf(scope).newest()
+			if err != nil {
+				return err
+			}
+			records = append(records, more...)
+		}
+		return nil
+	})
+	return records, err
+}
+
+func (s *Store) newestOfUser(ctx context.Context, tenant, user string) ([]*record, error) {
+	ledger := s.library.FindLedger(tenant, user)
+	if err := ref.CheckUser(user); err != nil || ledger == nil {
+		return nil, err
+	}
+	// A sandbox may have its first artifacts in a turn that is not finished, and so no reservation yet.
+	living, livingErr := s.library.List(tenant)
+	reserved, reservedErr := s.sandboxes.Reservations(tenant)
+	records, err := producer{personal: ledger}.shelf(client.ScopeUser).newest()
+	if err := cmp.Or(livingErr, reservedErr, err); err != nil {
+		return nil, err
+	}
+	names := map[string]bool{}
+	for _, info := range living {
+		if info.Name.Kind == snapshot.Sandbox && info.User == user {
+			names[info.Name.Name] = true
+		}
+	}
+	for _, r := range reserved {
+		if owner, _ := s.library.OwnerLedger(tenant, r.History); owner == ledger {
+			names[r.Sandbox] = true
+		}
+	}
+	for name := range names {
+		more, err := s.newest(ctx, tenant, name, client.ScopeSandbox)
+		if err != nil && !errors.Is(err, fault.NotFound) { // It may have been removed meanwhile.
+			return nil, err
+		}
+		records = append(records, more...)
+	}
+	return records, nil
+}
+
+// Versions returns the versions of the artifact that want names, oldest first.
+func (s *Store) Versions(ctx context.Context, c Caller, want client.ArtifactRef) ([]client.Artifact, error) {
+	sh, r, err := s.locate(ctx, c.Tenant, want)
+	if err != nil {
+		return nil, err
+	}
+	records, err := sh.versions(r.Artifact.Name)
+	return s.describeAll(c, slices.DeleteFunc(records, func(r *record) bool {
+		return want.Approved && !r.Artifact.Approved || want.Version != 0 && r.Artifact.Version != want.Version
+	})), err
+}
+
+// Unrecorded returns, of each name, the last version that a sandbox made, if the transcript has not grown since.
+func (s *Store) Unrecorded(ctx context.Context, tenant, name string, position int64) (list []client.Artifact, err error) {
+	err = s.with(ctx, tenant, name, func(p producer) error {
+		for _, ledger := range []*snapshot.Ledger{p.personal, p.shared} {
+			ids, err := snapshot.Facts[string](ledger, madeTable, string(p.id))
+			if err != nil {
+				return err
+			}
+			records, err := loadAll(ledger, ids)
+			if err != nil {
+				return err
+			}
+			records = slices.DeleteFunc(records, func(r *record) bool { return r.Position < position })
+			list = append(list, s.describeAll(Caller{Tenant: tenant}, records)...)
+		}
+		return nil
+	})
+	sortByName(list)
+	return list, err
+}

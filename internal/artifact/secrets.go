@@ -1,0 +1,5 @@
+package artifact
+
+import "context"
+
+func (c *candidate) checkSecrets(context.Context) error { return nil }

@@ -1,0 +1,120 @@
+// Package artifact publishes files of sandboxes as named, versioned, immutable
+// artifacts with signed provenance, one at a time or at the end of a turn. They
+// are kept on their user's or their tenant's ledger, so they outlive the sandbox.
+package artifact
+
+import (
+	"context"
+	"sync"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/proof"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/internal/sandbox"
+	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/snapshot"
+)
+
+// Store holds the artifacts of a home. It is safe for concurrent use.
+type Store struct {
+	library   *snapshot.Library
+	sandboxes *sandbox.Manager
+	policy    *policy.Policy
+
+	mu sync.Mutex
+	// busy has a channel for each sandbox that is held, which closes when it is let go.
+	// Hold a sandbox after its name lock, never before.
+	busy map[snapshot.ID]chan struct{}
+}
+
+// NewStore returns the store of a library's artifacts, and makes it known to the sandboxes.
+func NewStore(library *snapshot.Library, sandboxes *sandbox.Manager) *Store {
+	s := &Store{library: library, sandboxes: sandboxes, policy: sandboxes.Policy(), busy: map[snapshot.ID]chan struct{}{}}
+	sandboxes.UseArtifacts(s)
+	return s
+}
+
+// Caller is who asks.
+type Caller struct {
+	Tenant string
+	// Self is the sandbox whose own socket was asked. It is empty on the host.
+	Self   string
+	Limits sandbox.Limits
+	// Ref parses a ref, and refuses one that is beyond the caller's reach.
+	Ref func(string) (ref.Ref, error)
+}
+
+// A producer is a sandbox as artifacts know it. It may have been removed.
+type producer struct {
+	tenant, name string
+	id           snapshot.ID
+	// The ledgers of its user and of its tenant.
+	personal, shared *snapshot.Ledger
+}
+
+func (s *Store) producerOf(tenant, name string) (p producer, err error) {
+	if err := ref.CheckName(string(ref.Sandbox), name); err != nil {
+		return p, err
+	}
+	p = producer{tenant: tenant, name: name, shared: s.library.FindLedger(tenant, "")}
+	if p.id, err = s.sandboxes.HistoryOf(tenant, name); err != nil {
+		return p, err
+	}
+	p.personal, err = s.library.OwnerLedger(tenant, p.id)
+	return p, err
+}
+
+// with runs work while nothing else promotes from a sandbox or removes its artifacts.
+// It first finishes a turn that was interrupted, so nobody sees a part of one.
+func (s *Store) with(ctx context.Context, tenant, name string, work func(producer) error) error {
+	p, err := s.producerOf(tenant, name)
+	if err != nil {
+		return err
+	}
+	release, err := s.hold(ctx, p.id)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := s.finishTurn(ctx, p); err != nil {
+		return err
+	}
+	return work(p)
+}
+
+func (s *Store) hold(ctx context.Context, id snapshot.ID) (release func(), err error) {
+	for {
+		s.mu.Lock()
+		other := s.busy[id]
+		if other == nil {
+			s.busy[id] = make(chan struct{})
+		}
+		s.mu.Unlock()
+		if other == nil {
+			return func() {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				close(s.busy[id])
+				delete(s.busy, id)
+			}, nil
+		}
+		select {
+		case <-other:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// PublicKey returns the key that checks a tenant's proofs.
+func (s *Store) PublicKey(tenant string) (exported client.PublicKey, err error) {
+	key, err := s.library.SigningKey(tenant)
+	if err != nil {
+		return exported, err
+	}
+	public := proof.PublicKeyOf(key)
+	if exported.ID, err = public.KeyID(); err == nil {
+		exported.PEM, err = public.PEM()
+	}
+	return exported, err
+}

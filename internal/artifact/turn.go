@@ -1,0 +1,233 @@
+package artifact
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/internal/sandbox"
+	"github.com/loamfs/loam/snapshot"
+)
+
+// A turn commits in the record of its snapshot, on the sandbox's stream, which also says what was asked.
+// Its artifacts follow from that alone, so whoever next needs them can publish what a crash left out.
+const (
+	turnTable     = "turn"          // on the sandbox's stream: its last turn
+	finishedTable = "turn finished" // on its user's ledger, by sandbox id: the id of the last turn that has all its artifacts
+)
+
+const (
+	maxOutputs = 10_000
+	// maxRefusals and batchSize keep a receipt within one fact, and a batch within one record.
+	maxRefusals = 100
+	batchSize   = 64
+)
+
+type turn struct {
+	Origin   origin        `cbor:"1,keyasint"`
+	Snapshot snapshot.ID   `cbor:"2,keyasint"`
+	Excluded []string      `cbor:"3,keyasint,omitempty"` // Outputs that the snapshot left out.
+	Once     snapshot.Once `cbor:"4,keyasint,omitempty"`
+}
+
+// An outcome is what a turn did.
+type outcome struct {
+	Snapshot  snapshot.ID      `cbor:"1,keyasint"`
+	Artifacts []string         `cbor:"2,keyasint,omitempty"`
+	Refused   []client.Refusal `cbor:"3,keyasint,omitempty"`
+	Unlisted  int              `cbor:"4,keyasint,omitempty"` // Refusals past maxRefusals.
+}
+
+// Turn snapshots the sandbox r, and promotes each of its outputs that differs from its newest version.
+func (s *Store) Turn(ctx context.Context, c Caller, r ref.Ref, req client.TurnRequest) (ended client.Turn, err error) {
+	if r.Snapshot != "" {
+		return ended, fault.Usage.Errorf("%q is a snapshot already; leave out the @ to end a turn", r)
+	}
+	if err := cmp.Or(ref.CheckPairs("label", req.Labels), checkClaims(req.Claims)); err != nil {
+		return ended, err
+	}
+	err = s.with(ctx, c.Tenant, r.Name, func(p producer) error {
+		done, found, err := snapshot.Recall[outcome](c.Limits.Once, p.personal)
+		if !found && err == nil {
+			done, err = s.endTurn(ctx, c, p, req)
+		}
+		if err != nil {
+			return err
+		}
+		records, err := loadAll(p.personal, done.Artifacts)
+		ended = client.Turn{
+			Snapshot: string(done.Snapshot), Ref: r.At(string(done.Snapshot)).String(),
+			Artifacts: s.describeAll(c, records), Refused: append([]client.Refusal{}, done.Refused...), MoreRefused: done.Unlisted,
+		}
+		sortByName(ended.Artifacts)
+		return err
+	})
+	return ended, err
+}
+
+func (s *Store) endTurn(ctx context.Context, c Caller, p producer, req client.TurnRequest) (outcome, error) {
+	source, err := s.sandboxes.OpenSource(p.tenant, ref.Ref{Kind: ref.Sandbox, Name: p.name})
+	if err != nil {
+		return outcome{}, err
+	}
+	defer source.Close()
+	t := turn{Once: c.Limits.Once}
+	if t.Origin, err = s.originOf(ctx, c, source, req.Claims); err != nil {
+		return outcome{}, err
+	}
+	t.Origin.Turn = ref.NewID()
+	dirs := source.OutputDirs()
+	// IfChanged makes a retry with no key find the turn that it repeats.
+	err = source.Take(snapshot.Request{
+		Reason: snapshot.ReasonTurn, Labels: req.Labels, IfChanged: true, Limit: c.Limits.Snapshots,
+		Also: func(tx *snapshot.LedgerTx, taken *snapshot.Snapshot) {
+			t.Snapshot = taken.ID
+			for _, file := range taken.Excluded {
+				if len(t.Excluded) < maxRefusals && slices.ContainsFunc(dirs, func(dir string) bool { return strings.HasPrefix(file, dir+"/") }) {
+					t.Excluded = append(t.Excluded, file[:min(len(file), maxName)])
+				}
+			}
+			tx.Put(turnTable, "", "", t)
+		},
+	})
+	if err != nil {
+		return outcome{}, err
+	}
+	return s.promoteOutputs(ctx, &promotion{producer: p, source: source, origin: t.Origin}, t)
+}
+
+// finishTurn publishes what is missing of a sandbox's last turn. The caller holds the sandbox.
+func (s *Store) finishTurn(ctx context.Context, p producer) error {
+	var t turn
+	var finished string
+	found, err := s.library.Fact(p.id, turnTable, &t)
+	if found && err == nil {
+		_, err = p.personal.Get(finishedTable, "", string(p.id), &finished)
+	}
+	if !found || err != nil || finished == t.Origin.Turn {
+		return unlessGone(err)
+	}
+	source, err := s.sandboxes.OpenSource(p.tenant, ref.Ref{Kind: ref.Sandbox, Name: p.name, Snapshot: string(t.Snapshot)})
+	if err != nil {
+		return unlessGone(err)
+	}
+	defer source.Close()
+	_, err = s.promoteOutputs(ctx, &promotion{producer: p, source: source, origin: t.Origin}, t)
+	return err
+}
+
+// unlessGone lets a turn end with its sandbox or its snapshot. Damage to those must not hide the artifacts either.
+func unlessGone(err error) error {
+	if errors.Is(err, fault.NotFound) || errors.Is(err, fault.Damaged) {
+		return nil
+	}
+	return err
+}
+
+// promoteOutputs can be repeated after any failure: what it has published no longer differs.
+func (s *Store) promoteOutputs(ctx context.Context, p *promotion, t turn) (outcome, error) {
+	done := outcome{Snapshot: t.Snapshot}
+	for _, file := range t.Excluded {
+		done.refuse(file, sandbox.ErrExcluded(file))
+	}
+	files, err := p.source.Outputs(maxOutputs)
+	if err := done.refuse(p.source.OutputDirs()[0], err); err != nil {
+		return done, err
+	}
+	room, err := p.room(p.origin.Limit)
+	if err != nil {
+		return done, err
+	}
+	var batch []*candidate
+	publish := func(last bool) error {
+		_, err := s.publish(p, client.ScopeSandbox, batch, func(tx *snapshot.LedgerTx, made []*record) {
+			for _, r := range made {
+				done.Artifacts = append(done.Artifacts, r.Artifact.ID)
+			}
+			if last {
+				tx.Put(finishedTable, "", string(p.id), t.Origin.Turn)
+				t.Once.Note(tx, done)
+			}
+		})
+		batch = nil
+		return err
+	}
+	taken := map[string]bool{}
+	for _, file := range files {
+		if len(batch) == batchSize {
+			if err := publish(false); err != nil {
+				return done, err
+			}
+		}
+		c, newest, err := s.compareOutput(ctx, p, file, taken)
+		switch {
+		case err != nil:
+		case c == nil && newest.Turn == t.Origin.Turn:
+			done.Artifacts = append(done.Artifacts, newest.Artifact.ID)
+		case c == nil:
+		case room == 0:
+			err = errNoRoom(p.origin.Limit)
+		default:
+			if err = s.judge(ctx, p.producer, c, ""); err == nil {
+				batch, room = append(batch, c), room-1
+			}
+		}
+		if err := cmp.Or(done.refuse(file, err), ctx.Err()); err != nil {
+			return done, err
+		}
+	}
+	err = publish(true)
+	return done, err
+}
+
+// compareOutput returns an output as a candidate, or else the newest version, which it equals. It adds its name to those taken.
+func (s *Store) compareOutput(ctx context.Context, p *promotion, file string, taken map[string]bool) (*candidate, *record, error) {
+	name, err := defaultName(p.source, file)
+	if err := cmp.Or(err, checkName(name)); err != nil {
+		return nil, nil, err
+	}
+	if taken[name] {
+		return nil, nil, fault.Refused.Errorf("another output has the name %.300q; rename one of them", name)
+	}
+	taken[name] = true
+	frozen, err := p.source.Freeze(file)
+	if err != nil {
+		return nil, nil, err
+	}
+	if frozen.Attr.IsDir() {
+		return nil, nil, fault.Refused.Errorf("%.300q is a symbolic link to a directory, which a turn does not follow; promote it by itself", file)
+	}
+	c, err := s.candidateOf(frozen, name)
+	if err != nil {
+		return nil, nil, err
+	}
+	newest, err := p.shelf(client.ScopeSandbox).version(name, 0)
+	if newest == nil || newest.Artifact.Size != frozen.Attr.Size {
+		return c, nil, err
+	}
+	if newest.Layout != c.layout {
+		if err := s.measure(ctx, p.producer, c); err != nil || c.digest.BLAKE3 != newest.Artifact.BLAKE3 {
+			return c, nil, err
+		}
+	}
+	return nil, newest, nil
+}
+
+// refuse notes an error that lies with an output, and so would come again. It returns any other.
+func (o *outcome) refuse(file string, err error) error {
+	if !slices.Contains([]fault.Kind{fault.Refused, fault.Usage, fault.NotFound, fault.Damaged}, fault.KindOf(err)) {
+		return err
+	}
+	if len(o.Refused) == maxRefusals {
+		o.Unlisted++
+		return nil
+	}
+	o.Refused = append(o.Refused, client.Refusal{Path: strings.ToValidUTF8(fmt.Sprintf("%.500s", file), "\uFFFD"), Reason: fmt.Sprintf("%.1000s", err)})
+	return nil
+}

@@ -1,0 +1,43 @@
+package sandbox
+
+import (
+	"context"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/snapshot"
+	"github.com/loamfs/loam/store"
+)
+
+// Artifacts is what a sandbox's life needs of the store of artifacts, which lies above it.
+type Artifacts interface {
+	// Unrecorded returns what a sandbox promoted once its transcript had reached a position.
+	Unrecorded(ctx context.Context, tenant, name string, position int64) ([]client.Artifact, error)
+	// Fill puts the artifact of a manifest's entry into a volume of a user's new sandbox.
+	Fill(ctx context.Context, tenant, user string, entry policy.Entry, volume *store.Volume, at string) error
+	// Removing calls remove unless an artifact pins what would go, and returns how many versions went too.
+	Removing(ctx context.Context, what Removal, remove func() error) (int, error)
+}
+
+// Removal is a sandbox, or one of its snapshots, that is about to go.
+type Removal struct {
+	Tenant, Sandbox string
+	Snapshot        snapshot.ID
+	WithArtifacts   bool
+	Once            snapshot.Once
+}
+
+// UseArtifacts must be called before Start.
+func (m *Manager) UseArtifacts(artifacts Artifacts) { m.artifacts = artifacts }
+
+// Policy returns the policy in force.
+func (m *Manager) Policy() *policy.Policy { return m.policy }
+
+func (m *Manager) unrecordedArtifacts(ctx context.Context, st *state) ([]client.Artifact, error) {
+	position, err := st.transcriptPosition()
+	if err != nil {
+		return nil, err
+	}
+	unrecorded, err := m.artifacts.Unrecorded(ctx, st.tenant, st.ref.Name, position)
+	return orEmpty(unrecorded), err
+}

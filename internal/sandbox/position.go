@@ -1,0 +1,3 @@
+package sandbox
+
+func (st *state) transcriptPosition() (int64, error) { return 0, nil }
