@@ -3,7 +3,9 @@ package client
 import (
 	"context"
 	"net/http"
+	"slices"
 	"time"
+	"unicode/utf8"
 )
 
 // SnapshotRequest takes a snapshot.
@@ -49,13 +51,27 @@ type Forked struct {
 
 // RestoreRequest rewinds a sandbox, a drive or a user's memories in place.
 type RestoreRequest struct {
-	Ref string `json:"ref" doc:"With @SNAPSHOT."`
+	Ref  string `json:"ref" doc:"With @SNAPSHOT, unless into is given."`
+	Into string `json:"into,omitempty" doc:"The live state that adopts ref's. The default is ref's own."`
+	// Paths may be any bytes: Restore moves those that are not UTF-8 to RawPaths.
+	Paths          []string `json:"paths,omitempty" doc:"Restore only these, as the sandbox sees them."`
+	RawPaths       [][]byte `json:"raw_paths,omitempty" doc:"More paths, which are not UTF-8."`
+	KeepTranscript bool     `json:"keep_transcript,omitempty" doc:"Leave the transcript as it is."`
 }
 
 // Restored is the result of a restore.
 type Restored struct {
-	Undo      string   `json:"undo" doc:"The ref of the state just before."`
-	StillOpen []string `json:"still_open" doc:"Replaced files that a process still holds."`
+	Undo         string   `json:"undo" doc:"The ref of the state just before."`
+	StillOpen    []string `json:"still_open" doc:"Replaced files that a process still holds."`
+	RawStillOpen [][]byte `json:"raw_still_open,omitempty" doc:"The bytes of each, when any is not UTF-8."`
+	UndoShared   []string `json:"undo_shared,omitempty" doc:"Shared routes that changed too. Restoring undo rewinds them only if they are among its paths."`
+}
+
+// LogRequest lists snapshots.
+type LogRequest struct {
+	Ref string
+	// Labels are what a snapshot must have.
+	Labels map[string]string
 }
 
 // Snapshot takes a snapshot and returns once it would survive a power loss.
@@ -63,10 +79,10 @@ func (c *Client) Snapshot(ctx context.Context, req SnapshotRequest) (Taken, erro
 	return call[Taken](ctx, c, http.MethodPost, "/snapshots", nil, req)
 }
 
-// Log returns the snapshots that have all the labels, newest first.
-func (c *Client) Log(ctx context.Context, ref string, labels map[string]string) ([]Snapshot, error) {
-	query := params("ref", ref)
-	for key, value := range labels {
+// Log returns the snapshots that a request selects, newest first.
+func (c *Client) Log(ctx context.Context, req LogRequest) ([]Snapshot, error) {
+	query := params("ref", req.Ref)
+	for key, value := range req.Labels {
 		query.Add("label", key+"="+value)
 	}
 	return call[[]Snapshot](ctx, c, http.MethodGet, "/snapshots", query, nil)
@@ -77,7 +93,21 @@ func (c *Client) Fork(ctx context.Context, req ForkRequest) (Forked, error) {
 	return call[Forked](ctx, c, http.MethodPost, "/fork", nil, req)
 }
 
-// Restore rewinds to the snapshot that ref names, mounted or not.
-func (c *Client) Restore(ctx context.Context, ref string) (Restored, error) {
-	return call[Restored](ctx, c, http.MethodPost, "/restore", nil, RestoreRequest{ref})
+// Restore rewinds to a snapshot, or adopts a fork's state, mounted or not.
+func (c *Client) Restore(ctx context.Context, req RestoreRequest) (Restored, error) {
+	req.Paths, req.RawPaths = splitRaw(req.Paths, req.RawPaths)
+	return call[Restored](ctx, c, http.MethodPost, "/restore", nil, req)
+}
+
+// splitRaw moves the strings that JSON would spoil to a list of bytes.
+func splitRaw(all []string, raw [][]byte) (texts []string, _ [][]byte) {
+	raw = slices.Clip(raw)
+	for _, text := range all {
+		if utf8.ValidString(text) {
+			texts = append(texts, text)
+		} else {
+			raw = append(raw, []byte(text))
+		}
+	}
+	return texts, raw
 }

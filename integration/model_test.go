@@ -165,7 +165,7 @@ func (md *model) restore(t *rapid.T) {
 	state := p.saved[rapid.IntRange(0, len(p.saved)-1).Draw(t, "snapshot")]
 	// A copy replaces every file and a restore only changed ones, so descriptors would differ.
 	p.closeFiles(t)
-	restored, err := md.m.api().Restore(md.m.ctx, state.ref)
+	restored, err := md.m.api().Restore(md.m.ctx, client.RestoreRequest{Ref: state.ref})
 	check(t, err)
 	md.remember(t, restored.Undo)
 	copyTree(t, state.copy, p.native.root)

@@ -150,7 +150,7 @@ func TestRestoresUnderLoadShowNothingStale(t *testing.T) {
 		stopScribbling := scribble(t, tree)
 		finished := int(created.Load())
 		phase.Add(1)
-		_, err := m.api().Restore(m.ctx, "demo@"+state)
+		_, err := m.api().Restore(m.ctx, client.RestoreRequest{Ref: "demo@" + state})
 		phase.Add(1)
 		check(t, err)
 

@@ -1,9 +1,11 @@
 package snapshot
 
 import (
+	"errors"
 	"maps"
 	"slices"
 
+	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/store"
 )
 
@@ -48,7 +50,7 @@ func (l *Library) firstDescent(spec Spec, volumes map[string]store.State) (desce
 	for route, state := range origin.Volumes {
 		point.Exact = point.Exact && (route == TranscriptVolume || slices.Contains(given, state))
 	}
-	return descent{ForkPoint: point}, err
+	return descent{Ancestry: origin.Ancestry, ForkPoint: point}, err
 }
 
 // Snapshot returns the snapshot that a link points to.
@@ -59,4 +61,53 @@ func (l *Library) Snapshot(link Link) (Snapshot, error) {
 	}
 	defer h.unreference()
 	return h.Resolve(string(link.Snapshot))
+}
+
+// Ancestry returns that of the live state.
+func (h *History) Ancestry() Ancestry { return h.head.Load().Descent.Ancestry }
+
+// ForkPoint returns the volumes that a fork began with, or nil for a history that is no fork.
+func (h *History) ForkPoint() map[string]store.State {
+	if point := h.head.Load().Descent.ForkPoint; point != nil {
+		return point.Volumes
+	}
+	return nil
+}
+
+// ErrUnrelated is the failure to find any snapshot in common.
+var ErrUnrelated = fault.Conflict.Errorf("they have no snapshot in common")
+
+// Base returns the nearest snapshot that two states both descend from. If it has
+// been removed, the fork point of one of the holders may stand in for it. An older
+// snapshot never does, since a change that was reverted in between would be lost.
+func (l *Library) Base(first, second Ancestry, holders ...*History) (Snapshot, error) {
+	common := first.common(second)
+	if len(common) == 0 {
+		return Snapshot{}, ErrUnrelated
+	}
+	nearest := common[0]
+	base, err := l.numbered(nearest.History, nearest.Last)
+	if !errors.Is(err, fault.NotFound) {
+		return base, err
+	}
+	for _, h := range holders {
+		current := h.head.Load()
+		if point, origin := current.Descent.ForkPoint, current.Info.Origin; point != nil && point.Exact && origin.History == nearest.History && point.Number == nearest.Last {
+			return Snapshot{ID: origin.Snapshot, History: origin.History, Number: point.Number, Volumes: point.Volumes}, nil
+		}
+	}
+	return base, fault.Conflict.Errorf("the last snapshot that they had in common has been removed")
+}
+
+func (l *Library) numbered(history ID, number uint64) (s Snapshot, err error) {
+	h, err := l.reference(history)
+	if err != nil {
+		return s, err
+	}
+	defer h.unreference()
+	found, err := h.book.Get(tableSnapshot, "", numberKey(number), &s)
+	if err == nil && !found {
+		err = fault.NotFound.Errorf("snapshot %d of %s has been removed", number, history)
+	}
+	return s, err
 }

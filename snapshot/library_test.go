@@ -108,6 +108,13 @@ func (f *fixture) read(v *store.Volume, name string) string {
 	return string(data)
 }
 
+func restore(h *History, to Snapshot) (Rewritten, error) {
+	return h.Rewrite(Rewrite{Routes: []string{route}, Edit: func(e *Edit) error {
+		e.Rewind(route, to)
+		return e.Set(route, to.Volumes[route])
+	}})
+}
+
 func (f *fixture) wantLog(h *History, want ...Snapshot) {
 	f.Helper()
 	log, err := h.Log()
@@ -129,7 +136,7 @@ func TestEverythingComesBackFromTheRecordsAlone(t *testing.T) {
 	first := f.snapshot(h, Request{Name: "v1", Labels: map[string]string{"bytes": "\xff"}})
 	f.create("fork", "ann", first.Volumes[route])
 	f.must(write(h, "file", 0, []byte("two")))
-	restored, err := h.Restore(first, nil, 0)
+	restored, err := restore(h, first)
 	f.must(errors.Join(err, write(h, "file", 3, []byte(" and unsealed"))))
 
 	f.reopen("index")
@@ -246,7 +253,7 @@ func TestIfChangedFollowsWritesRestoresAndLinkedHistories(t *testing.T) {
 		"a write":        func() error { return write(h, "file", 0, []byte("x")) },
 		"a sealed write": func() error { return errors.Join(write(h, "file", 0, []byte("y")), f.SealAll()) },
 		"a shared write": func() error { return write(shared, "file", 0, []byte("x")) },
-		"a restore":      func() error { _, err := h.Restore(first, nil, 0); return err },
+		"a restore":      func() error { _, err := restore(h, first); return err },
 	} {
 		if f.snapshot(h, request).ID != last.ID {
 			t.Fatal("a snapshot was made of no change")

@@ -44,3 +44,65 @@ func samePiece(x, y span) bool {
 	}
 	return x.chunk.Name == y.chunk.Name && x.skip == y.skip
 }
+
+// SameBytes reports whether inodes of two views have one type and one content, however each is stored.
+func SameBytes(first *Volume, a Attr, second *Volume, b Attr) (bool, error) {
+	x, y := first.atRest(), second.atRest()
+	switch {
+	case a.Type() != b.Type():
+		return false, nil
+	case !a.Exists() || a.IsDir():
+		return true, nil
+	case a.Size != b.Size || a.Device != b.Device:
+		return false, nil
+	}
+	same, err := sameContent(x, a.Ino, y, b.Ino)
+	if same || err != nil || a.Type() != syscall.S_IFREG {
+		return same, err
+	}
+	if same, err = first.store.dataMatches(x, &a, y, b.Ino); same && err == nil {
+		same, err = first.store.dataMatches(y, &b, x, a.Ino)
+	}
+	return same, err
+}
+
+// dataMatches reports whether another file has a's bytes wherever a has no hole. It reads only the pieces that they do not share.
+func (s *Store) dataMatches(first *view, a *Attr, second *view, b Ino) (bool, error) {
+	for offset := int64(0); offset < a.Size; {
+		batch, next, err := first.batchOfPieces(a, offset)
+		if err != nil {
+			return false, err
+		}
+		for _, piece := range batch {
+			var others []span
+			err := second.pieces(b, piece.start, piece.end, func(other span) bool {
+				others = append(others, other)
+				return true
+			})
+			if err == nil && len(others) == 1 && samePiece(piece, others[0]) {
+				continue
+			}
+			x, y := make([]byte, piece.length()), make([]byte, piece.length())
+			if err = errors.Join(err, s.fill(x, piece.start, piece), s.fill(y, piece.start, others...)); err != nil || !bytes.Equal(x, y) {
+				return false, err
+			}
+		}
+		offset = next
+	}
+	return true, nil
+}
+
+// SameXattrs reports whether inodes of two views have the same extended attributes.
+func SameXattrs(first *Volume, a Attr, second *Volume, b Attr) (bool, error) {
+	return sameXattrs(first.atRest(), &a, second.atRest(), &b)
+}
+
+func sameXattrs(first *view, a *Attr, second *view, b *Attr) (bool, error) {
+	if a.xattrBytes != b.xattrBytes || a.xattrBytes == 0 {
+		return a.xattrBytes == b.xattrBytes, nil
+	}
+	xs, xErr := first.rows(a.Ino, kindXattr)
+	ys, yErr := second.rows(b.Ino, kindXattr)
+	same := func(x, y row) bool { return x.key[prefixSize:] == y.key[prefixSize:] && x.value == y.value }
+	return slices.EqualFunc(xs, ys, same), errors.Join(xErr, yErr)
+}

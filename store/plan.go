@@ -1,12 +1,9 @@
 package store
 
 import (
-	"maps"
-	"math"
 	"slices"
 
 	"github.com/loamfs/loam/cas"
-	"github.com/loamfs/loam/internal/tree"
 )
 
 // plan edits a live state into a target's likeness, path by path. A changed file
@@ -14,13 +11,10 @@ import (
 // be made to drop the pages of a file that is mapped or being written.
 type plan struct {
 	Draft
+	*Delta
 	live, target *view
 	kernel       Kernel
 
-	// changed has the inode numbers whose rows differ between the two trees.
-	changed map[Ino]bool
-	// marked has, by directory, the names that differ or that lead to a changed inode.
-	marked map[Ino]map[string]bool
 	// waiting has the directories still to visit. A tree can be too deep to recurse into.
 	waiting []directories
 	// files has the names at which either tree has a file, to be settled after the walk.
@@ -47,9 +41,10 @@ type pairing struct {
 
 func (s *Store) newPlan(out *cas.Writer, live, target State, kernel Kernel) (*plan, error) {
 	d, err := s.Draft(out, live)
+	delta := &Delta{before: s.viewOf(live), after: s.viewOf(target)}
 	return &plan{
-		Draft: d, live: s.viewOf(live), target: s.viewOf(target), kernel: kernel,
-		changed: map[Ino]bool{}, marked: map[Ino]map[string]bool{}, becomes: map[Ino]Ino{}, orphaned: map[Ino]bool{}, kept: map[Ino]bool{},
+		Draft: d, Delta: delta, live: delta.before, target: delta.after, kernel: kernel,
+		becomes: map[Ino]Ino{}, orphaned: map[Ino]bool{}, kept: map[Ino]bool{},
 	}, err
 }
 
@@ -63,65 +58,6 @@ func (p *plan) run() (State, error) {
 	slices.Sort(p.invalidation.Listings)
 	p.invalidation.Listings = slices.Compact(p.invalidation.Listings)
 	return p.Finish()
-}
-
-func (p *plan) mark(at Place) {
-	if p.marked[at.Dir] == nil {
-		p.marked[at.Dir] = map[string]bool{}
-	}
-	p.marked[at.Dir][at.Name] = true
-}
-
-// markChanges finds what differs, and the ways to it from the root in both trees.
-func (p *plan) markChanges() error {
-	err := tree.Diff(p.live.base, p.target.base, func(key string) {
-		ino, k := splitKey(key)
-		if ino != volumeIno {
-			p.changed[ino] = true
-		}
-		if k == kindEntry {
-			_, name := splitNumbered(key)
-			p.mark(Place{ino, name})
-		}
-	})
-	if err != nil {
-		return err
-	}
-	for _, side := range []*view{p.live, p.target} {
-		seen := maps.Clone(p.changed)
-		for queue := slices.Sorted(maps.Keys(seen)); len(queue) > 0; queue = queue[1:] {
-			places, err := side.places(queue[0], kindParent)
-			if err != nil {
-				return err
-			}
-			for _, at := range places {
-				if p.mark(at); !seen[at.Dir] {
-					seen[at.Dir] = true
-					queue = append(queue, at.Dir)
-				}
-			}
-		}
-	}
-	return nil
-}
-
-// namesToVisit returns the names in which two directories may differ. Either may be zero, for none.
-func (p *plan) namesToVisit(live, target Ino) ([]string, error) {
-	if live == target {
-		return slices.Sorted(maps.Keys(p.marked[live])), nil
-	}
-	var names []string
-	for side, dir := range map[*view]Ino{p.live: live, p.target: target} {
-		entries, err := side.entries(dir, FirstCookie, math.MaxInt)
-		if err != nil {
-			return nil, err
-		}
-		for _, entry := range entries {
-			names = append(names, entry.Name)
-		}
-	}
-	slices.Sort(names)
-	return slices.Compact(names), nil
 }
 
 func (p *plan) walk() error {

@@ -27,7 +27,14 @@ func historyCommands() []command {
 				option("memories", "`MODE` of the fork's /memories: shared, ro or fork"),
 			},
 		},
-		{name: "restore", operands: "REF", summary: "rewind to a snapshot in place, mounted or not", example: "loam restore demo@before-refactor", action: withDaemon(restore)},
+		{
+			name: "restore", operands: "REF", summary: "rewind to a snapshot in place, mounted or not", example: "loam restore demo@before-refactor", action: withDaemon(restore),
+			flags: []cli.Flag{
+				repeatable("path", "restore only `PATH`"),
+				option("into", "make `SANDBOX` adopt the state of REF, such as a fork's"),
+				toggle("keep-transcript", "leave the transcript as it is"),
+			},
+		},
 		{
 			name: "log", operands: "REF", summary: "list snapshots, newest first", example: "loam log demo", action: withDaemon(showLog),
 			flags: []cli.Flag{repeatable("label", "only those labelled `KEY=VALUE`")},
@@ -74,14 +81,27 @@ func fork(in *invocation, c *client.Client) error {
 }
 
 func restore(in *invocation, c *client.Client) error {
-	restored, err := c.Restore(in.ctx, in.operand(0))
+	restored, err := c.Restore(in.ctx, client.RestoreRequest{Ref: in.operand(0), Into: in.String("into"), Paths: in.StringSlice("path"), KeepTranscript: in.Bool("keep-transcript")})
 	if err != nil {
 		return err
 	}
 	return in.print(restored, func(p *page) {
-		p.linef("restored %s; to undo: loam restore %s", plain(in.operand(0)), shellWord(restored.Undo))
-		p.paths("a process still holds the old", restored.StillOpen)
+		p.rewritten("restored "+plain(in.operand(0)), restored)
 	})
+}
+
+// rewritten says what was done to a live state, and how to undo it.
+func (p *page) rewritten(done string, result client.Restored) {
+	p.linef("%s; to undo: loam restore %s", done, shellWord(result.Undo))
+	for _, route := range result.UndoShared {
+		p.linef("%s is shared; to undo that too: loam restore %s --path %s", plain(route), shellWord(result.Undo), shellWord(route))
+	}
+	for i, path := range result.StillOpen {
+		if result.RawStillOpen != nil {
+			path = string(result.RawStillOpen[i])
+		}
+		p.linef("a process still holds the old %s", plain(path))
+	}
 }
 
 func showLog(in *invocation, c *client.Client) error {
@@ -89,7 +109,7 @@ func showLog(in *invocation, c *client.Client) error {
 	if err != nil {
 		return err
 	}
-	log, err := c.Log(in.ctx, in.operand(0), labels)
+	log, err := c.Log(in.ctx, client.LogRequest{Ref: in.operand(0), Labels: labels})
 	if err != nil {
 		return err
 	}

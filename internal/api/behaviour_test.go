@@ -47,8 +47,8 @@ func TestAUserMayHaveAnAtSign(t *testing.T) {
 	f.create("short", client.Options{User: "ann"})
 	f.create("long", client.Options{User: "ann@example.org"})
 	must(f.host.Snapshot(ctx, client.SnapshotRequest{Ref: "memories/ann@example.org", Name: "v1"}))
-	must(f.host.Restore(ctx, must(f.host.Restore(ctx, "memories/ann@example.org@v1")).Undo))
-	if log := must(f.host.Log(ctx, "memories/ann", nil)); len(log) != 0 {
+	must(f.host.Restore(ctx, client.RestoreRequest{Ref: must(f.host.Restore(ctx, client.RestoreRequest{Ref: "memories/ann@example.org@v1"})).Undo}))
+	if log := must(f.host.Log(ctx, client.LogRequest{Ref: "memories/ann"})); len(log) != 0 {
 		t.Errorf("the other user got %v", log)
 	}
 }
@@ -61,7 +61,7 @@ func TestIfChangedStillMakesANameOrALabel(t *testing.T) {
 		req.Ref, req.IfChanged = "demo", true
 		must(f.host.Snapshot(ctx, req))
 	}
-	if log := must(f.host.Log(ctx, "demo", nil)); len(log) != 3 || log[0].Labels["a"] != "b" || log[1].Name != "v1" {
+	if log := must(f.host.Log(ctx, client.LogRequest{Ref: "demo"})); len(log) != 3 || log[0].Labels["a"] != "b" || log[1].Name != "v1" {
 		t.Errorf("the log has %+v", log)
 	}
 }
@@ -100,7 +100,7 @@ func TestEverySnapshotOfASandboxForksWithItsDrive(t *testing.T) {
 	wantCode(t, client.Refused, second(f.host.Create(ctx, client.OpenRequest{Sandbox: "bobs", Options: client.Options{User: "bob", Drives: attach}})))
 	f.create("demo", client.Options{User: "alice", Drives: attach})
 	must(f.host.Snapshot(ctx, client.SnapshotRequest{Ref: "demo", Name: "v1"}))
-	must(f.host.Fork(ctx, client.ForkRequest{Ref: must(f.host.Restore(ctx, "demo@v1")).Undo, Name: "given", User: "bob"}))
+	must(f.host.Fork(ctx, client.ForkRequest{Ref: must(f.host.Restore(ctx, client.RestoreRequest{Ref: "demo@v1"})).Undo, Name: "given", User: "bob"}))
 	must(f.host.Remove(ctx, "demo", false))
 	must(f.host.Remove(ctx, "drive/data", false))
 	f.wantFile("given", "/data/a", "A")

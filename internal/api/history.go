@@ -35,7 +35,7 @@ func (s *Server) historyRoutes() {
 			if err != nil {
 				return nil, err
 			}
-			return s.Sandboxes.Log(c.tenant, r, labels)
+			return s.Sandboxes.Log(c.tenant, r, client.LogRequest{Labels: labels})
 		})
 	handleBody(s, route{"fork", http.MethodPost, "/fork", policy.VerbFork, "Fork a sandbox or a drive"},
 		func(_ context.Context, c *caller, req client.ForkRequest) (client.Forked, error) {
@@ -54,8 +54,20 @@ func (s *Server) historyRoutes() {
 			if err != nil {
 				return client.Restored{}, err
 			}
-			return s.Sandboxes.Restore(c.tenant, r, c.limits)
+			into, err := c.optionalRef(req.Into)
+			if err != nil {
+				return client.Restored{}, err
+			}
+			return s.Sandboxes.Restore(c.tenant, r, into, req, c.limits)
 		})
+}
+
+// optionalRef is ref, and gives the zero Ref for none.
+func (c *caller) optionalRef(text string) (ref.Ref, error) {
+	if text == "" {
+		return ref.Ref{}, nil
+	}
+	return c.ref(text)
 }
 
 // mayFork keeps a sandbox's forks as confined as itself, and under names of its

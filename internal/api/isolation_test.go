@@ -109,10 +109,10 @@ func isolationWorld(t *testing.T, f *fixture) []column {
 
 // everything describes all that the host can see, to show that refusals changed none of it.
 func everything(t *testing.T, f *fixture) string {
-	all := []any{f.process.orders, must(f.host.Log(t.Context(), "memories/alice", nil))}
+	all := []any{f.process.orders, must(f.host.Log(t.Context(), client.LogRequest{Ref: "memories/alice"}))}
 	for _, c := range []*client.Client{f.host, client.New(f.socket, "other")} {
 		for _, entry := range must(c.List(t.Context(), "")) {
-			all = append(all, entry, must(c.Log(t.Context(), entry.Ref, nil)))
+			all = append(all, entry, must(c.Log(t.Context(), client.LogRequest{Ref: entry.Ref})))
 		}
 		all = append(all, must(c.ListArtifacts(t.Context(), client.ArtifactFilter{User: "alice"})), must(c.ListArtifacts(t.Context(), client.ArtifactFilter{User: "bob"})))
 	}
@@ -229,5 +229,5 @@ func TestASandboxCannotRewindADrive(t *testing.T) {
 	f.create("mine", client.Options{Drives: []client.Drive{{Name: "data", Path: "/workspace"}}})
 	inside := client.New(f.ownSocket("mine"), "")
 	must(inside.Snapshot(ctx, client.SnapshotRequest{Ref: client.Self, Name: "v1"}))
-	wantCode(t, client.Refused, second(inside.Restore(ctx, "self@v1")))
+	wantCode(t, client.Refused, second(inside.Restore(ctx, client.RestoreRequest{Ref: "self@v1"})))
 }

@@ -83,7 +83,7 @@ func TestAtTheCapAutomaticSnapshotsGoAndNamedOnesAreRefused(t *testing.T) {
 		ids = append(ids, must(inside.Snapshot(ctx, client.SnapshotRequest{Ref: client.Self})).ID)
 	}
 	var left []string
-	for _, snap := range must(inside.Log(ctx, client.Self, nil)) {
+	for _, snap := range must(inside.Log(ctx, client.LogRequest{Ref: client.Self})) {
 		left = append(left, snap.ID)
 	}
 	if want := []string{ids[4], ids[3], ids[0]}; !slices.Equal(left, want) {
@@ -91,9 +91,9 @@ func TestAtTheCapAutomaticSnapshotsGoAndNamedOnesAreRefused(t *testing.T) {
 	}
 	wantCode(t, client.Refused, second(inside.Snapshot(ctx, client.SnapshotRequest{Ref: client.Self, Name: "more"})))
 	for range 4 {
-		must(inside.Restore(ctx, "self@kept"))
+		must(inside.Restore(ctx, client.RestoreRequest{Ref: "self@kept"}))
 	}
-	if log := must(inside.Log(ctx, client.Self, nil)); len(log) != 3 {
+	if log := must(inside.Log(ctx, client.LogRequest{Ref: client.Self})); len(log) != 3 {
 		t.Errorf("restores raised the count to %d", len(log))
 	}
 }

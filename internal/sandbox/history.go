@@ -17,6 +17,7 @@ const (
 	reasonFork    = "fork"
 	reasonUnmount = "unmount"
 	reasonIdle    = "idle"
+	reasonRestore = "restore"
 )
 
 // Limits bind the requests that come from inside a sandbox. The zero value is the host's.
@@ -88,7 +89,7 @@ func (m *Manager) Snapshot(tenant string, r ref.Ref, req client.SnapshotRequest,
 	}
 	// The latest snapshot cannot stand in for one with a name or labels of its own.
 	ifChanged := req.IfChanged && req.Name == "" && len(req.Labels) == 0
-	snap, err := st.take(snapshot.Request{Name: req.Name, Reason: reasonRequest, Labels: req.Labels, IfChanged: ifChanged, Limit: limits.Snapshots})
+	snap, err := st.take(snapshot.Request{Name: req.Name, Reason: reasonRequest, Labels: req.Labels, IfChanged: ifChanged, Limit: limits.Snapshots, Once: limits.Once})
 	if err != nil {
 		return client.Taken{}, err
 	}
@@ -103,7 +104,7 @@ func describeSnapshot(of ref.Ref, snap snapshot.Snapshot) (client.Snapshot, erro
 }
 
 // Log returns the snapshots that have all the labels, newest first. If r names one, it is the first.
-func (m *Manager) Log(tenant string, r ref.Ref, labels map[string]string) ([]client.Snapshot, error) {
+func (m *Manager) Log(tenant string, r ref.Ref, req client.LogRequest) ([]client.Snapshot, error) {
 	st, err := m.open(tenant, r)
 	if err != nil {
 		return nil, err
@@ -118,7 +119,7 @@ func (m *Manager) Log(tenant string, r ref.Ref, labels map[string]string) ([]cli
 	}
 	log := []client.Snapshot{}
 	for _, snap := range snaps {
-		if hasLabels(snap, labels) {
+		if hasLabels(snap, req.Labels) {
 			described, err := describeSnapshot(st.ref, snap)
 			if err != nil {
 				return nil, err
@@ -136,59 +137,4 @@ func hasLabels(snap snapshot.Snapshot, labels map[string]string) bool {
 		}
 	}
 	return true
-}
-
-// Restore rewinds the history that r names to r's snapshot, mounted or not.
-func (m *Manager) Restore(tenant string, r ref.Ref, limits Limits) (client.Restored, error) {
-	target, err := m.open(tenant, r)
-	if err != nil {
-		return client.Restored{}, err
-	}
-	defer target.close()
-	if target.snapshot == nil {
-		return client.Restored{}, fault.Usage.Errorf("%q names no snapshot; add @NAME, @ID or @latest", r)
-	}
-	live, err := m.open(tenant, target.ref.At(""))
-	if err != nil {
-		return client.Restored{}, err
-	}
-	defer live.close()
-	// The undo snapshot notes every shared volume; only those that the target still links are rewound.
-	with, err := live.companions()
-	if err != nil {
-		return client.Restored{}, err
-	}
-	snap := *target.snapshot
-	if snap.Linked, err = m.workspaceDrive(live, snap, limits); err != nil {
-		return client.Restored{}, err
-	}
-	restored, err := live.history.Restore(snap, with, limits.Snapshots)
-	if err != nil {
-		return client.Restored{}, err
-	}
-	return client.Restored{Undo: live.ref.At(string(restored.Undo.ID)).String(), StillOpen: orEmpty(restored.StillOpen)}, nil
-}
-
-// workspaceDrive returns the one drive that a restore rewinds with the sandbox: its /workspace.
-func (m *Manager) workspaceDrive(live *state, target snapshot.Snapshot, limits Limits) (map[string]snapshot.Link, error) {
-	r, ok := routeAt(live.settings.routes(), policy.Workspace)
-	if !ok || !isWritableDrive(r) {
-		return nil, nil
-	}
-	if limits.OwnOnly {
-		return nil, fault.Refused.Errorf("%s is a drive, which a sandbox may not rewind; restore it from the host", r.Path)
-	}
-	p, err := live.place(r)
-	if err != nil {
-		return nil, err
-	}
-	drive := p.history.Info()
-	if target.Linked[r.Path].History != drive.ID {
-		return nil, fault.Conflict.Errorf("that snapshot had another drive at %s; fork it instead", r.Path)
-	}
-	own := m.mountOf(live.info.Name, "")
-	if slices.ContainsFunc(m.connections.Writers(drive.ID, rootPath), func(id string) bool { return own == nil || id != own.ID }) {
-		return nil, fault.Conflict.Errorf("another sandbox is writing to drive %q; unmount that one first", drive.Name.Name)
-	}
-	return map[string]snapshot.Link{r.Path: target.Linked[r.Path]}, nil
 }

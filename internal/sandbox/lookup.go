@@ -70,13 +70,19 @@ type state struct {
 	acquired []*snapshot.History
 }
 
-// open finds what r names. The caller closes it.
-func (m *Manager) open(tenant string, r ref.Ref) (*state, error) {
+// disambiguate reads memories/a@b as the user a@b, if there is one.
+func (m *Manager) disambiguate(tenant string, r ref.Ref) ref.Ref {
 	if r.Kind == ref.Memories && r.Snapshot != "" {
 		if _, err := m.library.Stat(nameOf(tenant, r.WholeUser())); err == nil {
-			r = r.WholeUser()
+			return r.WholeUser()
 		}
 	}
+	return r
+}
+
+// open finds what r names. The caller closes it.
+func (m *Manager) open(tenant string, r ref.Ref) (*state, error) {
+	r = m.disambiguate(tenant, r)
 	h, err := m.library.Acquire(nameOf(tenant, r))
 	if err != nil {
 		return nil, explainMissing(err, r)
