@@ -27,6 +27,18 @@ const DefaultTenant = "default"
 // TenantHeader names the tenant of a request on the host socket.
 const TenantHeader = "Loam-Tenant"
 
+// IdempotencyHeader holds the key under which a request takes effect once.
+const IdempotencyHeader = "Idempotency-Key"
+
+type idempotencyKey struct{}
+
+// WithIdempotencyKey returns a context for one call and its retries. However often
+// that call is made, even across a crash of the daemon, it takes effect once.
+// Using the key for a different call fails with Conflict.
+func WithIdempotencyKey(ctx context.Context, key string) context.Context {
+	return context.WithValue(ctx, idempotencyKey{}, key)
+}
+
 // Client calls one daemon. It is safe for concurrent use and needs no closing.
 type Client struct {
 	socket string
@@ -73,6 +85,9 @@ func (c *Client) newRequest(ctx context.Context, method, path string, query url.
 	}
 	if c.tenant != "" {
 		req.Header.Set(TenantHeader, url.PathEscape(c.tenant))
+	}
+	if key, ok := ctx.Value(idempotencyKey{}).(string); ok {
+		req.Header.Set(IdempotencyHeader, key)
 	}
 	return req, nil
 }

@@ -34,18 +34,21 @@ type Config struct {
 	MountPoint string
 	// SpaceDir is a directory on the disk that holds the store.
 	SpaceDir string
+	// Answered, if set, follows every reply, so it must cost next to nothing.
+	Answered func()
 }
 
 // Conn is a connection that is being served.
 type Conn struct {
-	config  Config
-	pool    *Pool
-	volume  *store.Volume
-	device  int
-	session *session
-	expiry  *time.Timer
-	closing sync.Once
-	slow    atomic.Int32 // above zero while its requests have lately been slow
+	config   Config
+	pool     *Pool
+	volume   *store.Volume
+	device   int
+	session  *session
+	expiry   *time.Timer
+	closing  sync.Once
+	flushers sync.Map     // the process ids of the flush helpers at work
+	slow     atomic.Int32 // above zero while its requests have lately been slow
 
 	// serving is held for reading from the read of a request to its reply.
 	serving sync.RWMutex

@@ -55,6 +55,8 @@ func startHelper(device *os.File, args ...string) (*helper, error) {
 	return h, nil
 }
 
+func (h *helper) pid() int { return h.command.Process.Pid }
+
 func (h *helper) send(message []byte) {
 	_, _ = h.out.Write(message) // Flush returns the failure.
 }

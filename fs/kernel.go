@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sys/unix"
 
 	"github.com/loamfs/loam/store"
 )
@@ -26,10 +27,22 @@ func (k kernel) Flush() error {
 	if err != nil {
 		return err
 	}
+	k.conn.flushers.Store(h.pid(), true)
+	defer k.conn.flushers.Delete(h.pid())
 	for _, ino := range inos {
 		h.send(invalidateInode(ino, true))
 	}
 	return h.Fire()
+}
+
+// isFlusher reports whether a thread is a flush helper's.
+func (c *Conn) isFlusher(thread uint32) bool {
+	for pid := range c.flushers.Range {
+		if unix.Tgkill(pid.(int), int(thread), 0) == nil {
+			return true
+		}
+	}
+	return false
 }
 
 func (k kernel) NewNotifier() (store.Notifier, error) {

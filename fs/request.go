@@ -99,12 +99,24 @@ func (r *request) likelyToWait() bool {
 
 // answer handles the request and replies. A panic ends the worker, whose successor starts from sound state.
 func (r *request) answer() {
-	var err error = syscall.ENOSYS
-	if opcode := int(r.header.Opcode); opcode < len(operations) && operations[opcode].handle != nil {
-		if err = syscall.EROFS; !operations[opcode].changes || !r.config.ReadOnly {
-			err = operations[opcode].handle(r)
-		}
+	r.reply(r.perform())
+}
+
+func (r *request) perform() error {
+	switch opcode := int(r.header.Opcode); {
+	case opcode >= len(operations) || operations[opcode].handle == nil:
+		return syscall.ENOSYS
+	case operations[opcode].changes && r.config.ReadOnly:
+		return syscall.EROFS
+	case opcode == opFsync && r.isFlusher(r.header.Pid):
+		// It only collects pages for a seal, and the kernel keeps the file's writers waiting meanwhile.
+		return nil
+	default:
+		return operations[opcode].handle(r)
 	}
+}
+
+func (r *request) reply(err error) {
 	if err == errNoReply { //nolint:errorlint // It is never wrapped.
 		return
 	}
@@ -114,11 +126,14 @@ func (r *request) answer() {
 		reply.Length, reply.Status = uint32(outHeaderSize), -int32(r.errno(err))
 	}
 	// ENOENT means that the connection was aborted meanwhile.
-	if _, err := unix.Write(r.device, r.out[:reply.Length]); err != nil && !errors.Is(err, unix.ENOENT) {
+	if _, err := transfer(unix.SYS_WRITE, r.device, r.out[:reply.Length]); err != 0 && err != unix.ENOENT {
 		r.pool.log.Error("the kernel refused a reply", "opcode", r.header.Opcode, "error", err)
 	}
 	if r.changes {
 		r.volume.Answered(r.id())
+	}
+	if r.config.Answered != nil {
+		r.config.Answered()
 	}
 }
 

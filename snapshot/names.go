@@ -38,6 +38,9 @@ type Spec struct {
 	Settings []byte
 	// Volumes has the first states, by route path.
 	Volumes map[string]store.State
+	// Once, if set, notes Outcome in the tenant's ledger with the birth.
+	Once    Once
+	Outcome any
 }
 
 func (n Name) missing() error { return fault.NotFound.Errorf("there is no %s %q", n.Kind, n.Name) }
@@ -82,6 +85,7 @@ func (l *Library) Create(specs ...Spec) error {
 			}
 			tx.Put(tableName, string(spec.Name.Kind), spec.Name.Name, births[i].ID)
 			tx.Put(tableBirth, "", string(births[i].ID), births[i])
+			spec.Once.Note(tx, spec.Outcome)
 		}
 		return nil
 	})
@@ -121,7 +125,11 @@ func (l *Library) prepare(spec Spec, copies map[adoption]store.State) (birth, er
 	if err != nil {
 		return birth{}, err
 	}
-	encoded, err := catalog.Marshal(head{Info: info, Parent: spec.Origin, Unsaved: true})
+	from, err := l.firstDescent(spec, info.Volumes)
+	if err != nil {
+		return birth{}, err
+	}
+	encoded, err := catalog.Marshal(head{Info: info, Parent: spec.Origin, Unsaved: true, Descent: from})
 	return birth{info.ID, key.Seal(encoded, []byte(info.ID))}, err
 }
 
@@ -198,14 +206,17 @@ func (l *Library) List(tenant string) ([]Info, error) {
 }
 
 // Remove deletes a history with its snapshots. Its forks go on, and its blobs stay in their packs.
-func (l *Library) Remove(name Name) error {
+func (l *Library) Remove(name Name) error { return l.RemoveOnce(name, "", nil) }
+
+// RemoveOnce is Remove, and notes the outcome in the tenant's ledger with the removal.
+func (l *Library) RemoveOnce(name Name, once Once, outcome any) error {
 	l.naming.Lock()
 	defer l.naming.Unlock()
 	id, err := l.find(name)
 	if err != nil {
 		return err
 	}
-	h, err := l.reference(id)
+	h, err := l.referenceDamaged(id)
 	if err != nil {
 		return err
 	}
@@ -222,6 +233,7 @@ func (l *Library) Remove(name Name) error {
 	err = l.ledgerOf(l.ring.Find(name.Tenant, "")).Update(func(tx *LedgerTx) error {
 		tx.Delete(tableName, string(name.Kind), name.Name)
 		tx.Delete(tableBirth, "", string(id))
+		once.Note(tx, outcome)
 		return nil
 	})
 	if err != nil {
@@ -229,7 +241,7 @@ func (l *Library) Remove(name Name) error {
 	}
 	// The record above is the removal. The rest only frees space.
 	err = errors.Join(h.closeLocked(), h.book.Destroy())
-	for path, state := range h.head.Load().Info.Volumes {
+	for path, state := range cmp.Or(h.head.Load(), &head{}).Info.Volumes {
 		charge(accounts, -state.Bytes)
 		err = errors.Join(err, journal.Remove(l.journals, h.volumeID(path), h.key))
 	}

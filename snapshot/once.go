@@ -1,12 +1,29 @@
 package snapshot
 
-import "time"
+import (
+	"encoding/hex"
+	"strings"
+	"time"
 
-const tableReceipt = "receipt" // by Once: a receipt
+	"github.com/loamfs/loam/internal/fault"
+)
+
+const (
+	tableReceipt = "receipt"         // by key: a receipt
+	tableRequest = "receipt request" // by key: the digest of the request that has the receipt
+)
+
+// ErrKeyReused refuses a request whose idempotency key another one has used.
+var ErrKeyReused = fault.Conflict.Errorf("that idempotency key was used for a different request; give each request a key of its own")
 
 // Once names a request that takes effect only once, however often it is sent. The
 // zero value names none. The request's one record carries its outcome, so no crash can part the two.
 type Once string
+
+// NewOnce names a request by the digests of its key and of what it asks.
+func NewOnce(key, request []byte) Once {
+	return Once(hex.EncodeToString(key) + "." + hex.EncodeToString(request))
+}
 
 type receipt[T any] struct {
 	Time    time.Time `cbor:"1,keyasint"`
@@ -16,16 +33,27 @@ type receipt[T any] struct {
 // Note adds the request's outcome to the record that gives it effect.
 func (o Once) Note(tx *LedgerTx, outcome any) {
 	if o != "" {
-		tx.Put(tableReceipt, "", string(o), receipt[any]{time.Now(), outcome})
+		key, request, _ := strings.Cut(string(o), ".")
+		tx.Put(tableRequest, "", key, request)
+		tx.Put(tableReceipt, "", key, receipt[any]{time.Now(), outcome})
 	}
 }
 
 // Recall reads the outcome that Note left in a history, a ledger or a transaction on one.
 func Recall[T any](o Once, from getter) (outcome T, found bool, err error) {
-	var noted receipt[T]
-	if o != "" {
-		found, err = from.Get(tableReceipt, "", string(o), &noted)
+	if o == "" {
+		return outcome, false, nil
 	}
+	key, request, _ := strings.Cut(string(o), ".")
+	var first string
+	if found, err = from.Get(tableRequest, "", key, &first); err != nil || !found {
+		return outcome, false, err
+	}
+	if first != request {
+		return outcome, false, ErrKeyReused
+	}
+	var noted receipt[T]
+	found, err = from.Get(tableReceipt, "", key, &noted)
 	return noted.Outcome, found, err
 }
 

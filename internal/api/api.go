@@ -29,6 +29,8 @@ const maxHostRequest = 64 << 20
 type Process interface {
 	// Status reports everything but the mounts.
 	Status() client.Status
+	// Answered follows every request.
+	Answered()
 	Stop() error
 	Restart() error
 }
@@ -46,8 +48,9 @@ type Config struct {
 // Server serves the API on any number of sockets.
 type Server struct {
 	Config
-	mux *http.ServeMux
-	api huma.API
+	mux  *http.ServeMux
+	api  huma.API
+	keys *keyTable
 
 	mu        sync.Mutex // Guards the fields below.
 	listeners map[*listener]struct{}
@@ -56,7 +59,7 @@ type Server struct {
 
 // New returns a server with no sockets yet.
 func New(config Config) *Server {
-	s := &Server{Config: config, mux: http.NewServeMux(), listeners: map[*listener]struct{}{}}
+	s := &Server{Config: config, mux: http.NewServeMux(), keys: newKeyTable(), listeners: map[*listener]struct{}{}}
 	settings := huma.DefaultConfig("Loam control API", "1")
 	settings.Info.Description = "HTTP with JSON over unix sockets. An operation with x-sandbox-verb is also served on a sandbox's own socket, if the policy lists that verb."
 	settings.OpenAPIPath, settings.DocsPath, settings.SchemasPath, settings.CreateHooks = "", "", "", nil
@@ -105,6 +108,9 @@ func (s *Server) operation(r route) huma.Operation {
 			}
 			next(ctx)
 		}},
+	}
+	if r.method != http.MethodGet {
+		op.Parameters, op.Middlewares = append(op.Parameters, new(keyParameter)), append(op.Middlewares, s.keys.middleware)
 	}
 	if r.verb != hostOnly {
 		op.Extensions = map[string]any{"x-sandbox-verb": r.verb}

@@ -33,10 +33,15 @@ type errorReply struct {
 func (e *errorReply) Error() string  { return e.Reply.Message }
 func (e *errorReply) GetStatus() int { return e.status }
 
+var errDiskFull = errors.New(`no space left on the disk of Loam's home; remove what you can with "loam rm", run "loam gc", and try again`)
+
 func replyTo(err error) *errorReply {
 	kind := fault.KindOf(err)
 	if kind == fault.Other && errors.Is(err, syscall.EDQUOT) {
 		kind = fault.Refused
+	}
+	if kind == fault.Other && errors.Is(err, syscall.ENOSPC) {
+		err = errDiskFull
 	}
 	return &errorReply{client.Error{Code: client.Code(kind), Message: strings.ReplaceAll(err.Error(), "\n", "; ")}, statuses[kind]}
 }

@@ -34,6 +34,7 @@ type fixture struct {
 type countingProcess struct{ orders int }
 
 func (*countingProcess) Status() client.Status { return client.Status{} }
+func (*countingProcess) Answered()             {}
 func (p *countingProcess) Stop() error         { p.orders++; return nil }
 func (p *countingProcess) Restart() error      { p.orders++; return nil }
 
@@ -63,7 +64,7 @@ func newFixture(t *testing.T, adjust func(*policy.Policy)) *fixture {
 	library := must(snapshot.Open(t.TempDir(), snapshot.Options{Log: log}))
 	sandboxes := sandbox.New(sandbox.Config{Log: log, Policy: rules, Library: library})
 	f := &fixture{t: t, process: &countingProcess{}}
-	f.server = New(Config{Log: log, Socket: rules.Socket, Process: f.process, Sandboxes: sandboxes, Artifacts: artifact.NewStore(library, sandboxes)})
+	f.server = New(Config{Log: log, Socket: rules.Socket, Process: f.process, Library: library, Sandboxes: sandboxes, Artifacts: artifact.NewStore(library, sandboxes)})
 	var listener net.Listener
 	f.socket, listener = f.listen()
 	f.server.ServeHost(listener)

@@ -81,11 +81,20 @@ func (s *Server) dispatch(w http.ResponseWriter, r *http.Request, who caller) {
 	s.mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, &who)))
 }
 
+// attend keeps whatever a request reads or makes from collection, until its reply has been sent.
+func (s *Server) attend(handler http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer s.Library.Hold()()
+		handler.ServeHTTP(w, r)
+		s.Process.Answered()
+	})
+}
+
 // listen serves a socket, with at most maxConnections at once unless that is zero.
 func (s *Server) listen(socket net.Listener, handler http.Handler, maxConnections int64) (stop func()) {
 	l := &listener{socket: socket, accepted: make(chan struct{})}
 	l.server = &http.Server{
-		Handler: handler, MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
+		Handler: s.attend(handler), MaxHeaderBytes: maxHeaderBytes, ReadHeaderTimeout: headerTimeout, IdleTimeout: idleTimeout,
 		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			l.open.Add(1)

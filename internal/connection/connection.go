@@ -32,6 +32,8 @@ var (
 type Keeper interface {
 	Deposit(key string, item supervisor.Item) error
 	Withdraw(key string) error
+	// Answered tells it that this worker has answered a request.
+	Answered()
 }
 
 const depositPrefix = "volume/"
@@ -183,7 +185,7 @@ func (t *Table) serve(ctx context.Context, c *connection, volume *store.Volume) 
 	c.served, err = t.pool.Serve(fs.Config{
 		Device: c.files[0], Session: c.files[1], Volume: volume,
 		UID: c.spec.Owner.UID, GID: c.spec.Owner.GID, ReadOnly: c.spec.ReadOnly,
-		MountPoint: t.mounts.VolumeDir(c.id), SpaceDir: t.home,
+		MountPoint: t.mounts.VolumeDir(c.id), SpaceDir: t.home, Answered: t.keeper.Answered,
 	})
 	return err
 }

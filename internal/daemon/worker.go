@@ -183,6 +183,9 @@ func (w *worker) Status() client.Status {
 		Goroutines: runtime.NumGoroutine(), StoredBytes: w.library.StoredBytes()}
 }
 
+// Answered spares the next worker the supervisor's back-off.
+func (w *worker) Answered() { w.supervisor.Answered() }
+
 // Stop unmounts before it answers, so that the caller hears of a snapshot that failed.
 func (w *worker) Stop() error {
 	return errors.Join(w.sandboxes.UnmountAll(), w.supervisor.Request(supervisor.Stop))

@@ -18,7 +18,7 @@ const (
 	fsType     = "fuse." + subtype
 	fusermount = "fusermount3"
 
-	readAheadKiB = 1024
+	readAheadKiB = 4096
 )
 
 // VolumeOptions are the choices that hold for every bind of a volume.

@@ -6,8 +6,6 @@ package sandbox
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"log/slog"
 	"net"
 	"sync"
@@ -144,12 +142,6 @@ func (m *Manager) mountOf(name snapshot.Name, at snapshot.ID) *mounted {
 // isMounted reports whether a sandbox or any snapshot of it is mounted.
 func (m *Manager) isMounted(name snapshot.Name) bool {
 	return len(m.mountsWhere(func(mt *mounted) bool { return mt.Name == name })) > 0
-}
-
-func newID() string {
-	var id [12]byte
-	_, _ = rand.Read(id[:]) // It never fails.
-	return hex.EncodeToString(id[:])
 }
 
 // orEmpty keeps a list from becoming null in JSON.

@@ -70,7 +70,7 @@ func (m *Manager) mount(ctx context.Context, req request, r ref.Ref, dir string)
 		return nil, err
 	}
 	mt := &mounted{state: st, description: description{
-		ID: newID(), Name: st.info.Name, Snapshot: snapshot.ID(st.ref.Snapshot), Selector: req.ref.Snapshot, Since: time.Now(),
+		ID: ref.NewID(), Name: st.info.Name, Snapshot: snapshot.ID(st.ref.Snapshot), Selector: req.ref.Snapshot, Since: time.Now(),
 		Owner: *cmp.Or(req.Owner, st.settings.Owner, daemonOwner()), Volumes: map[string]usedVolume{}, Dirs: map[string]mount.Exposed{},
 	}}
 	defer func() {

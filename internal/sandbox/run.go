@@ -9,6 +9,7 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/mount"
+	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/supervisor"
 )
 
@@ -30,7 +31,7 @@ func (m *Manager) StartRun(ctx context.Context, tenant string, open client.OpenR
 		return client.RunStarted{}, err
 	}
 	defer unlock()
-	started := client.RunStarted{ID: newID(), Hidden: m.hidden}
+	started := client.RunStarted{ID: ref.NewID(), Hidden: m.hidden}
 	started.Mount, err = m.hold(ctx, req, "", func(mt *mounted) (mount.Exposed, error) {
 		if err := m.keeper.Deposit(runPrefix+started.ID, supervisor.Item{Files: []*os.File{hold}, Data: []byte(mt.ID)}); err != nil {
 			return mt.Exposed, err

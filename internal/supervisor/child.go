@@ -22,9 +22,10 @@ type child struct {
 
 // ending says how far a worker got.
 type ending struct {
-	ready bool
-	order Order // what it was told, if anything
-	err   error
+	ready    bool
+	answered bool  // a request, of any kind
+	order    Order // what it was told, if anything
+	err      error
 }
 
 // runWorker starts a worker and serves it until it has exited.
@@ -119,6 +120,8 @@ func (s *supervisor) handle(c *child, m message) {
 	case opReady:
 		c.ready, s.served = true, true
 		tellStarter(nil)
+	case opAnswered:
+		c.answered = true
 	case opFail:
 		c.err = m.Failure.err()
 	case opOrder:

@@ -103,10 +103,11 @@ func (s *supervisor) release() {
 }
 
 // keepWorker runs one worker after another. It pauses only after a worker that
-// never got ready, since any other pause is felt inside every sandbox.
+// died before answering any request, since any other pause is felt inside every sandbox.
 func (s *supervisor) keepWorker() error {
 	backoff, failedStops := firstBackoff, 0
 	for {
+		started := time.Now()
 		end := s.runWorker()
 		switch {
 		case !s.served && end.err != nil:
@@ -121,7 +122,8 @@ func (s *supervisor) keepWorker() error {
 				return fmt.Errorf("could not unmount cleanly; the next start recovers: %w", end.err)
 			}
 		}
-		if end.ready || s.stopping {
+		// One that was asked nothing for a long time, or that left on an order, is in no crash loop either.
+		if end.answered || end.err == nil || s.stopping || end.ready && time.Since(started) > maxBackoff {
 			backoff = firstBackoff
 			continue
 		}

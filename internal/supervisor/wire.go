@@ -26,6 +26,7 @@ const (
 	opDeposit  op = "deposit"  // to the supervisor, and back to each new worker
 	opWithdraw op = "withdraw"
 	opReady    op = "ready"
+	opAnswered op = "answered" // the worker has answered its first request
 	opFail     op = "fail"
 	opOrder    op = "order" // asked for by the worker, or given to it
 	opDone     op = "done"  // ends the hand-over, and answers each message of the worker

@@ -32,6 +32,7 @@ type Worker struct {
 	held      map[string]Item
 	orders    chan Order
 	ordered   sync.Once
+	answered  sync.Once
 
 	// mu makes a message and its answer one exchange.
 	mu      sync.Mutex
@@ -144,6 +145,14 @@ func (w *Worker) Withdraw(key string) error {
 
 // Ready says that the worker serves.
 func (w *Worker) Ready() error { return w.call(message{Op: opReady}) }
+
+// Answered says that the worker has answered a request, so that its successor
+// starts without a pause. It never waits, and only the first call does anything.
+func (w *Worker) Answered() {
+	w.answered.Do(func() {
+		go func() { _ = w.call(message{Op: opAnswered}) }() // without a supervisor there is no successor
+	})
+}
 
 // Fail says why the worker is about to exit.
 func (w *Worker) Fail(cause error) {
