@@ -56,6 +56,7 @@ type RestoreRequest struct {
 	// Paths may be any bytes: Restore moves those that are not UTF-8 to RawPaths.
 	Paths          []string `json:"paths,omitempty" doc:"Restore only these, as the sandbox sees them."`
 	RawPaths       [][]byte `json:"raw_paths,omitempty" doc:"More paths, which are not UTF-8."`
+	Memories       bool     `json:"memories,omitempty" doc:"With into: merge what the fork's memories learned."`
 	KeepTranscript bool     `json:"keep_transcript,omitempty" doc:"Leave the transcript as it is."`
 }
 
@@ -72,6 +73,22 @@ type LogRequest struct {
 	Ref string
 	// Labels are what a snapshot must have.
 	Labels map[string]string
+	// Paths select the snapshots that changed anything at or below one of them.
+	Paths []string
+}
+
+// TreeRequest asks for the lineage of a tenant's sandboxes and drives.
+type TreeRequest struct {
+	// User leaves out all but that user's.
+	User string
+}
+
+// Branch is a sandbox or a drive, with its place in the lineage.
+type Branch struct {
+	Entry
+	Parent    string   `json:"parent,omitempty" doc:"The ref that it was forked from, unless that has been removed."`
+	ForkPoint string   `json:"fork_point,omitempty" doc:"The name or id of the parent's snapshot."`
+	Includes  []string `json:"includes" doc:"The refs whose work it has merged or adopted since."`
 }
 
 // Snapshot takes a snapshot and returns once it would survive a power loss.
@@ -82,10 +99,16 @@ func (c *Client) Snapshot(ctx context.Context, req SnapshotRequest) (Taken, erro
 // Log returns the snapshots that a request selects, newest first.
 func (c *Client) Log(ctx context.Context, req LogRequest) ([]Snapshot, error) {
 	query := params("ref", req.Ref)
+	query["path"] = req.Paths
 	for key, value := range req.Labels {
 		query.Add("label", key+"="+value)
 	}
 	return call[[]Snapshot](ctx, c, http.MethodGet, "/snapshots", query, nil)
+}
+
+// Tree returns the sandboxes and drives, oldest first.
+func (c *Client) Tree(ctx context.Context, req TreeRequest) ([]Branch, error) {
+	return call[[]Branch](ctx, c, http.MethodGet, "/tree", params("user", req.User), nil)
 }
 
 // Fork makes copy-on-write copies.

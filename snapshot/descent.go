@@ -111,3 +111,34 @@ func (l *Library) numbered(history ID, number uint64) (s Snapshot, err error) {
 	}
 	return s, err
 }
+
+// Previous returns the newest snapshot that is older than s, or with nil the newest of all.
+func (h *History) Previous(s *Snapshot) (Snapshot, bool, error) {
+	made := h.head.Load().Made
+	if s != nil {
+		made = s.Number - 1
+	}
+	return back(h.book, made, latest, 0)
+}
+
+// Gained returns the other histories whose snapshots a live state descends from
+// through a merge or an adoption, and not through the snapshot that it was forked from.
+func (l *Library) Gained(id ID) (gained []ID, err error) {
+	h, err := l.reference(id)
+	if err != nil {
+		return nil, err
+	}
+	defer h.unreference()
+	var origin Snapshot
+	if link := h.Info().Origin; link != nil {
+		if origin, err = l.Snapshot(*link); errors.Is(err, fault.NotFound) {
+			return nil, nil // What was inherited can no longer be told from the rest.
+		}
+	}
+	for _, s := range h.Ancestry() {
+		if s.History != id && !origin.Ancestry.Has(s.History, s.Last) && !slices.Contains(gained, s.History) {
+			gained = append(gained, s.History)
+		}
+	}
+	return gained, err
+}

@@ -187,6 +187,18 @@ func (c *Copier) Copy(to string, source Attr) (ino Ino, err error) {
 	return ino, err
 }
 
+// CopyXattrs gives an inode of the draft the extended attributes of one of the source, in place of its own.
+func (c *Copier) CopyXattrs(to Ino, source Attr) error {
+	return c.g.edit(func(t *tx) error {
+		a, err := t.attr(to)
+		if err != nil {
+			return err
+		}
+		a.Ino, a.xattrBytes = source.Ino, source.xattrBytes
+		return t.adoptAttrs(to, c.g.from, a)
+	})
+}
+
 // changing runs a change to a path, with its parents made.
 func (c *Copier) changing(name string, change func(Place) error) error {
 	d, name := c.g.Draft, path.Clean("/"+name)

@@ -148,7 +148,7 @@ func (v *view) appendNames(names []string, dir Ino) ([]string, error) {
 }
 
 // Exists reports whether the attributes are those of an inode.
-func (a *Attr) Exists() bool { return a.Ino != 0 }
+func (a Attr) Exists() bool { return a.Ino != 0 }
 
 // asDirectory returns the inode number of a directory, and zero for anything else.
 func (a *Attr) asDirectory() Ino {

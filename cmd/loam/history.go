@@ -10,11 +10,12 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/ref"
 )
 
 func historyCommands() []command {
-	return []command{
+	return append([]command{
 		{
 			name: "snapshot", operands: "REF [NAME]", summary: "take a snapshot", example: "loam snapshot demo before-refactor", action: withDaemon(takeSnapshot),
 			flags: []cli.Flag{repeatable("label", "label it with `KEY=VALUE`"), toggle("if-changed", "with no name or label, give the latest snapshot if nothing changed since")},
@@ -32,14 +33,16 @@ func historyCommands() []command {
 			flags: []cli.Flag{
 				repeatable("path", "restore only `PATH`"),
 				option("into", "make `SANDBOX` adopt the state of REF, such as a fork's"),
+				toggle("memories", "with --into, merge what the fork's /memories learned"),
 				toggle("keep-transcript", "leave the transcript as it is"),
 			},
 		},
 		{
 			name: "log", operands: "REF", summary: "list snapshots, newest first", example: "loam log demo", action: withDaemon(showLog),
-			flags: []cli.Flag{repeatable("label", "only those labelled `KEY=VALUE`")},
+			flags: []cli.Flag{repeatable("label", "only those labelled `KEY=VALUE`"), repeatable("path", "only those that changed `PATH`")},
 		},
-	}
+		{name: "tree", summary: "draw which sandboxes and drives were forked from which", example: "loam tree", action: withDaemon(showTree), flags: []cli.Flag{option("user", "only those of `USER`")}},
+	}, compareCommands()...)
 }
 
 func takeSnapshot(in *invocation, c *client.Client) error {
@@ -81,7 +84,11 @@ func fork(in *invocation, c *client.Client) error {
 }
 
 func restore(in *invocation, c *client.Client) error {
-	restored, err := c.Restore(in.ctx, client.RestoreRequest{Ref: in.operand(0), Into: in.String("into"), Paths: in.StringSlice("path"), KeepTranscript: in.Bool("keep-transcript")})
+	if in.IsSet("into") && in.String("into") == "" {
+		return fault.Usage.Errorf("--into is empty; name a sandbox, or leave it out to restore in place")
+	}
+	restored, err := c.Restore(in.ctx, client.RestoreRequest{Ref: in.operand(0), Into: in.String("into"), Paths: in.StringSlice("path"),
+		Memories: in.Bool("memories"), KeepTranscript: in.Bool("keep-transcript")})
 	if err != nil {
 		return err
 	}
@@ -109,7 +116,7 @@ func showLog(in *invocation, c *client.Client) error {
 	if err != nil {
 		return err
 	}
-	log, err := c.Log(in.ctx, client.LogRequest{Ref: in.operand(0), Labels: labels})
+	log, err := c.Log(in.ctx, client.LogRequest{Ref: in.operand(0), Labels: labels, Paths: in.StringSlice("path")})
 	if err != nil {
 		return err
 	}

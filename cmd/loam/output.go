@@ -3,10 +3,12 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
@@ -34,10 +36,15 @@ func (p *page) paths(heading string, paths []string) {
 // print writes a result: as JSON under --json, else as describe puts it.
 func (in *invocation) print(result any, describe func(*page)) error {
 	if in.Bool("json") {
-		encoder := json.NewEncoder(in.stdout)
+		var encoded strings.Builder
+		encoder := json.NewEncoder(&encoded)
 		encoder.SetEscapeHTML(false)
 		encoder.SetIndent("", "  ")
-		return encoder.Encode(result)
+		if err := encoder.Encode(result); err != nil {
+			return err
+		}
+		_, err := io.WriteString(in.stdout, escapeControls(encoded.String()))
+		return err
 	}
 	var p page
 	describe(&p)
@@ -46,6 +53,21 @@ func (in *invocation) print(result any, describe func(*page)) error {
 		return err
 	}
 	return columns.Flush()
+}
+
+// escapeControls escapes what JSON allows in a string and a terminal would act on.
+func escapeControls(encoded string) string {
+	var out strings.Builder
+	for _, r := range encoded {
+		if r == '\n' || !isControl(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
 }
 
 func isControl(r rune) bool { return !unicode.IsGraphic(r) }
@@ -60,8 +82,13 @@ func plain(text string) string {
 
 // oneLine makes a message one line that a terminal only shows.
 func oneLine(message string) string {
+	return shown(strings.ReplaceAll(strings.TrimSpace(message), "\n", "; "))
+}
+
+// shown spells out the characters that a terminal would act on.
+func shown(text string) string {
 	var line strings.Builder
-	for _, r := range strings.ReplaceAll(strings.TrimSpace(message), "\n", "; ") {
+	for _, r := range text {
 		if isControl(r) {
 			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
 		} else {

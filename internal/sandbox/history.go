@@ -18,6 +18,7 @@ const (
 	reasonUnmount = "unmount"
 	reasonIdle    = "idle"
 	reasonRestore = "restore"
+	reasonMerge   = "merge"
 )
 
 // Limits bind the requests that come from inside a sandbox. The zero value is the host's.
@@ -103,7 +104,7 @@ func describeSnapshot(of ref.Ref, snap snapshot.Snapshot) (client.Snapshot, erro
 		Time: snap.Time, Reason: snap.Reason, Labels: snap.Labels, External: s.external()}, err
 }
 
-// Log returns the snapshots that have all the labels, newest first. If r names one, it is the first.
+// Log returns the snapshots that a request selects, newest first. If r names one, it is the first.
 func (m *Manager) Log(tenant string, r ref.Ref, req client.LogRequest) ([]client.Snapshot, error) {
 	st, err := m.open(tenant, r)
 	if err != nil {
@@ -116,6 +117,11 @@ func (m *Manager) Log(tenant string, r ref.Ref, req client.LogRequest) ([]client
 	}
 	if st.snapshot != nil {
 		snaps = snaps[max(0, slices.IndexFunc(snaps, func(s snapshot.Snapshot) bool { return s.ID == st.snapshot.ID })):]
+	}
+	if len(req.Paths) > 0 {
+		if snaps, err = st.changing(snaps, req.Paths); err != nil {
+			return nil, err
+		}
 	}
 	log := []client.Snapshot{}
 	for _, snap := range snaps {

@@ -2,10 +2,13 @@ package sandbox
 
 import (
 	"cmp"
+	"errors"
 	"path"
+	"slices"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/merge"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
@@ -53,6 +56,9 @@ func (m *Manager) Restore(tenant string, r, into ref.Ref, req client.RestoreRequ
 	}
 	if err != nil {
 		return client.Restored{}, err
+	}
+	if req.Memories && source.history == live.history {
+		return client.Restored{}, fault.Usage.Errorf("--memories brings back what a fork learned, so it needs --into; to rewind memories, give --path")
 	}
 	all, err := planRestore(source, live, req)
 	if err != nil {
@@ -115,6 +121,11 @@ func planRestore(source, live *state, req client.RestoreRequest) (*edits, error)
 			return e.Set(r.Path, v.state)
 		})
 	}
+	if req.Memories {
+		if err := all.addMemories(source, live); err != nil {
+			return nil, err
+		}
+	}
 	// A conversation goes with its files, and never to another lineage.
 	if whole && !req.KeepTranscript && source.info.Lineage == live.info.Lineage && live.history.Volume(snapshot.TranscriptVolume) != nil {
 		all.add(snapshot.TranscriptVolume, func(e *snapshot.Edit) error {
@@ -122,6 +133,30 @@ func planRestore(source, live *state, req client.RestoreRequest) (*edits, error)
 		})
 	}
 	return all, nil
+}
+
+// addMemories merges what a fork learned, since other sandboxes may have learned something meanwhile.
+func (all *edits) addMemories(source, live *state) error {
+	g := &merging{source: source, target: live, options: merge.Options{Units: live.manager.policy.MergeUnits}}
+	scopes, err := g.addMemories(nil, client.Selection{})
+	if err != nil {
+		return err
+	}
+	memories, _ := live.memoriesRoute()
+	if slices.Contains(all.routes, memories.Path) {
+		return fault.Usage.Errorf("--path would replace %s, and --memories would merge it; give one of them", memories.Path)
+	}
+	if err := g.addPart(memories, scopes[0], true); err != nil || len(g.parts) == 0 {
+		return err
+	}
+	all.add(memories.Path, func(e *snapshot.Edit) error {
+		err := g.edit(e)
+		if errors.Is(err, errConflicts) {
+			err = fault.Conflict.Errorf("both sides changed %q, so nothing was restored; settle that first with \"loam merge --memories --path %s\"", g.result.Conflicts, memories.Path)
+		}
+		return err
+	})
+	return nil
 }
 
 // checkSameDrive keeps a sandbox's own snapshot from putting one drive's files in another.

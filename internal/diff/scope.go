@@ -1,0 +1,91 @@
+package diff
+
+import (
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/store"
+)
+
+const maxGitignore = 1 << 20
+
+// Scope is the part of a volume to look at.
+type Scope struct {
+	// Root is where the sandbox sees the volume.
+	Root string
+	// Tops are paths within the volume, none below another. The whole of it is "".
+	Tops []string
+	// MountPoints are the directories that other routes cover.
+	MountPoints []string
+	// Exclude is matched against paths as the sandbox sees them.
+	Exclude Patterns
+	// Gitignore leaves out what the volume's .gitignore files do.
+	Gitignore bool
+}
+
+// Hides reports whether a path belongs to another route.
+func (s Scope) Hides(name string) bool { return slices.Contains(s.MountPoints, name) }
+
+// Filter decides what a scope's patterns leave out. A caller that goes from the top
+// down must not look below a directory that it skips.
+type Filter struct {
+	trees *Trees
+	scope Scope
+	// ignored has the patterns of each directory's .gitignore.
+	ignored map[string]Patterns
+}
+
+// Filter returns the filter of a scope.
+func (t *Trees) Filter(scope Scope) *Filter { return &Filter{t, scope, map[string]Patterns{}} }
+
+// Skips reports whether a path is left out.
+func (f *Filter) Skips(pair store.Pair) (bool, error) {
+	isDir := pair.After.IsDir() || !pair.After.Exists() && pair.Before.IsDir()
+	if excluded, _ := f.scope.Exclude.match(path.Join(f.scope.Root, pair.Path), isDir); excluded || !f.scope.Gitignore {
+		return excluded, nil
+	}
+	// The nearest .gitignore that has a say decides.
+	for dir := pair.Path; dir != ""; {
+		dir = dir[:max(0, strings.LastIndexByte(dir, '/'))]
+		patterns, err := f.patternsOf(dir)
+		if ignored, decided := patterns.match(pair.Path[len(dir):], isDir); decided || err != nil {
+			return ignored, err
+		}
+	}
+	return false, nil
+}
+
+// patternsOf reads the newer state's .gitignore, or else the older one's.
+func (f *Filter) patternsOf(dir string) (Patterns, error) {
+	patterns, known := f.ignored[dir]
+	if known {
+		return patterns, nil
+	}
+	name := path.Join(dir, ".gitignore")
+	for _, v := range []*store.Volume{f.trees.After, f.trees.Before} {
+		a, err := v.Lstat(name)
+		switch {
+		case err != nil:
+			return nil, err
+		case a.Type() != syscall.S_IFREG:
+			continue
+		case a.Size > maxGitignore:
+			return nil, fault.Refused.Errorf("%q is larger than %d bytes; shorten it, or leave out --gitignore", path.Join(f.scope.Root, name), maxGitignore)
+		}
+		text, err := Head(v, a, maxGitignore)
+		if err != nil {
+			return nil, err
+		}
+		for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+			if p, ok := ParsePattern(line); ok { // As in git, a malformed line matches nothing.
+				patterns = append(patterns, p)
+			}
+		}
+		break
+	}
+	f.ignored[dir] = patterns
+	return patterns, nil
+}
