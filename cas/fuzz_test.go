@@ -7,6 +7,7 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
+	"github.com/loamfs/loam/internal/alloctest"
 	"github.com/loamfs/loam/internal/catalog"
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/keys"
@@ -33,6 +34,7 @@ func FuzzPackEntries(f *testing.F) {
 	f.Add(entry[:len(entry)/2], make([]byte, 100))
 	f.Fuzz(func(t *testing.T, before, after []byte) {
 		pack, found := slices.Concat(before, entry, after), 0
+		alloctest.Bound(t, len(pack), func() { scanEntries(key, pack, func(blobID, int, int) {}) })
 		scanEntries(key, pack, func(named blobID, offset, length int) {
 			got, err := decodePayload(nil, key, named, pack[offset:][:length])
 			if found++; err != nil || named != id || !bytes.Equal(got, blob) {
@@ -53,8 +55,11 @@ func FuzzPayload(f *testing.F) {
 	f.Add(byte(codecS2), s2.Encode(nil, make([]byte, 100)))
 	f.Fuzz(func(t *testing.T, codec byte, content []byte) {
 		var id blobID
-		_, _ = decodePayload(nil, key, id, content)
-		blob, _ := decodePayload(nil, key, id, key.Cipher(id[:]).Seal([]byte{codec}, nil, content, []byte{codec}))
+		var blob []byte
+		alloctest.Bound(t, len(content), func() {
+			_, _ = decodePayload(nil, key, id, content)
+			blob, _ = decodePayload(nil, key, id, key.Cipher(id[:]).Seal([]byte{codec}, nil, content, []byte{codec}))
+		})
 		if len(blob) > max(maxBlob, len(content)) {
 			t.Fatalf("%d bytes became %d", len(content), len(blob))
 		}
@@ -67,8 +72,10 @@ func FuzzReferences(f *testing.F) {
 	encoded, _ := ref.MarshalCBOR()
 	f.Add(encoded, int64(-1), 0.5)
 	f.Fuzz(func(t *testing.T, text []byte, number int64, fraction float64) {
-		_, _ = RefsIn(text)
-		_ = new(Ref).UnmarshalCBOR(text)
+		alloctest.Bound(t, len(text), func() {
+			_, _ = RefsIn(text)
+			_ = new(Ref).UnmarshalCBOR(text)
+		})
 		value, err := catalog.Marshal([]any{text, number, map[string]any{string(text): ref}, fraction, Ref{}, nil})
 		if err != nil {
 			t.Fatal(err)

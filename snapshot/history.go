@@ -78,6 +78,9 @@ func (h *History) acquire() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.accounts = accounts
+	if err := h.settleLocked(); err != nil {
+		return err
+	}
 	if err := h.openVolumesLocked(); err != nil {
 		return err
 	}

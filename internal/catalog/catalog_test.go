@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/loamfs/loam/internal/alloctest"
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/keys"
@@ -209,9 +210,11 @@ func FuzzStreamRecord(f *testing.F) {
 	f.Add(encoded)
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		sum, known := tally{values: map[string][]byte{}}, digests{}
-		if sum.add(encoded, 0) == nil && sum.add(encoded, 0) == nil {
-			t.Fatal("a record was taken twice")
-		}
+		alloctest.Bound(t, len(encoded), func() {
+			if sum.add(encoded, 0) == nil && sum.add(encoded, 0) == nil {
+				t.Fatal("a record was taken twice")
+			}
+		})
 		for key, value := range sum.values {
 			known.add([]byte(key), digestOf([]byte(key), value))
 		}
