@@ -127,6 +127,7 @@ func (m *machine) transport() *http.Transport {
 
 func TestATurnKilledAtEveryStepIsWholeOrAbsent(t *testing.T) {
 	type mode struct{ wholeDaemon, keyed, looksFirst bool }
+	outputs := scaled(3, 70) // The full count is more than one record publishes.
 	modes := []mode{{true, false, true}, {false, true, false}}
 	for _, mode := range scaled(modes, append(modes, mode{true, true, true}, mode{false, false, false})) {
 		t.Run(fmt.Sprintf("%+v", mode), func(t *testing.T) {
@@ -134,9 +135,8 @@ func TestATurnKilledAtEveryStepIsWholeOrAbsent(t *testing.T) {
 			var whole, absent int
 			for step, reached := 1, true; reached; step++ {
 				sandbox, key, first := fmt.Sprint("demo-", step), "", []int(nil)
-				// More outputs than one record publishes.
 				dir, want := m.mount(sandbox), []string{}
-				for i := range 70 {
+				for i := range outputs {
 					writeFile(t, fmt.Sprintf("%s/outputs/%02d", dir, i), fmt.Sprint(sandbox, i))
 					want = append(want, fmt.Sprintf("%02d@1", i))
 				}
@@ -170,7 +170,7 @@ func TestATurnKilledAtEveryStepIsWholeOrAbsent(t *testing.T) {
 				}
 				wantEqual(t, fmt.Sprint("turns after step ", step), m.turns(sandbox), []string{retried.Snapshot})
 				wantEqual(t, fmt.Sprint("artifacts after the retry of step ", step), versioned(ask[[]client.Artifact](m, "artifact", "list", sandbox)), want)
-				wantEqual(t, "the last output", m.loam("artifact", "get", sandbox, "69"), fmt.Sprint(sandbox, 69))
+				wantEqual(t, "the last output", m.loam("artifact", "get", sandbox, fmt.Sprintf("%02d", outputs-1)), fmt.Sprint(sandbox, outputs-1))
 				if !mode.wholeDaemon {
 					m.loam("unmount", sandbox)
 				}
