@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/loamfs/loam/internal/alloctest"
 	"github.com/loamfs/loam/internal/fault"
 )
 
@@ -82,9 +83,12 @@ func TestEntriesLandInTheSandboxsOwnVolumes(t *testing.T) {
 func FuzzManifest(f *testing.F) {
 	f.Add(sample(f, "manifest.toml"))
 	f.Add(sample(f, "manifest.json"))
+	f.Add("[[entry]]\npath = '/workspace/a'\nartifact = 'demo/a'\nversion = 2")
 	f.Add("[[route]]\npath = '/outputs'\nbackend = 'none'\n[[route]]\npath = '/s'\nbackend = 'secret'")
 	f.Fuzz(func(t *testing.T, content string) {
-		m, err := ParseManifest("/m", []byte(content))
+		var m *Manifest
+		var err error
+		alloctest.Bound(t, len(content), func() { m, err = ParseManifest("/m", []byte(content)) })
 		if err != nil {
 			if !errors.Is(err, fault.Usage) || strings.Contains(err.Error(), "\n") {
 				t.Fatalf("%q", err)

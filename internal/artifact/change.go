@@ -14,7 +14,7 @@ import (
 
 // Approve marks a version as approved.
 func (s *Store) Approve(ctx context.Context, c Caller, want client.ArtifactRef) (client.Artifact, error) {
-	if first, found, err := recall[record](s, c, want); found || err != nil {
+	if first, found, err := recall[record](s, c, want, scopeOf(want.Name)); found || err != nil {
 		return s.describe(c, &first), err
 	}
 	sh, r, err := s.locate(ctx, c.Tenant, want)
@@ -37,7 +37,7 @@ func (s *Store) Approve(ctx context.Context, c Caller, want client.ArtifactRef) 
 func (r *record) receipt() record { return record{Artifact: r.Artifact, Source: r.Source} }
 
 // recall looks for a request's outcome on the ledger that has, or had, the artifact that it names.
-func recall[T any](s *Store, c Caller, want client.ArtifactRef) (outcome T, found bool, err error) {
+func recall[T any](s *Store, c Caller, want client.ArtifactRef, scope client.Scope) (outcome T, found bool, err error) {
 	if c.Limits.Once == "" {
 		return outcome, false, nil
 	}
@@ -45,7 +45,7 @@ func recall[T any](s *Store, c Caller, want client.ArtifactRef) (outcome T, foun
 		return snapshot.Recall[T](c.Limits.Once, ledger)
 	}
 	if p, err := s.producerOf(c.Tenant, want.Sandbox); err == nil {
-		return snapshot.Recall[T](c.Limits.Once, p.shelf(scopeOf(want.Name)).ledger)
+		return snapshot.Recall[T](c.Limits.Once, p.shelf(scope).ledger)
 	}
 	// Removing the last artifact of a removed sandbox frees its name, and notes the outcome there too.
 	if ledger := s.library.FindLedger(c.Tenant, ""); ledger != nil {
@@ -56,7 +56,7 @@ func recall[T any](s *Store, c Caller, want client.ArtifactRef) (outcome T, foun
 
 // Remove removes the version that want gives by number or id, or else all of a name.
 func (s *Store) Remove(ctx context.Context, c Caller, want client.ArtifactRef) (client.RemovedArtifact, error) {
-	if first, found, err := recall[client.RemovedArtifact](s, c, want); found || err != nil {
+	if first, found, err := recall[client.RemovedArtifact](s, c, want, scopeOf(want.Name)); found || err != nil {
 		return first, err
 	}
 	if want.Approved {
@@ -85,6 +85,11 @@ func (s *Store) Remove(ctx context.Context, c Caller, want client.ArtifactRef) (
 		}
 		if empty, err := p.shelf(client.ScopeSandbox).isEmpty(); !empty || err != nil {
 			return err
+		}
+		if _, err := s.library.Find(snapshot.Name{Tenant: p.tenant, Kind: snapshot.Sandbox, Name: p.name}); errors.Is(err, fault.NotFound) {
+			if _, err := p.forget(); err != nil {
+				return err
+			}
 		}
 		return s.sandboxes.Unreserve(p.tenant, p.name, c.Limits.Once, removed)
 	})

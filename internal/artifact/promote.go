@@ -72,7 +72,7 @@ func (s *Store) promoteOne(ctx context.Context, c Caller, r ref.Ref, req client.
 	if err := cmp.Or(checkType(req.Type), checkClaims(req.Claims)); err != nil {
 		return client.Artifact{}, err
 	}
-	if first, found, err := recall[record](s, c, client.ArtifactRef{Sandbox: r.Name, Name: string(cmp.Or(req.Scope, scopeOf(req.Name))) + ":"}); found || err != nil {
+	if first, found, err := recall[record](s, c, client.ArtifactRef{Sandbox: r.Name}, cmp.Or(req.Scope, scopeOf(req.Name))); found || err != nil {
 		return s.describe(c, &first), err
 	}
 	source, err := s.sandboxes.OpenSource(c.Tenant, r)
@@ -135,9 +135,10 @@ func (s *Store) nameFor(c Caller, source sandbox.Source, req client.PromoteReque
 func defaultName(source sandbox.Source, file string) (string, error) {
 	file = source.Absolute(file)
 	name := path.Base(file)
-	for _, dir := range slices.Backward(source.OutputDirs()) {
+	for _, dir := range source.OutputDirs() {
 		if below, ok := strings.CutPrefix(file, dir+"/"); ok {
 			name = below
+			break
 		}
 	}
 	if scope := scopeOf(name); scope != client.ScopeSandbox {

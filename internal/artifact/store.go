@@ -5,9 +5,10 @@ package artifact
 
 import (
 	"context"
-	"sync"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/keylock"
 	"github.com/loamfs/loam/internal/proof"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/sandbox"
@@ -21,15 +22,13 @@ type Store struct {
 	sandboxes *sandbox.Manager
 	policy    *policy.Policy
 
-	mu sync.Mutex
-	// busy has a channel for each sandbox that is held, which closes when it is let go.
-	// Hold a sandbox after its name lock, never before.
-	busy map[snapshot.ID]chan struct{}
+	// busy has the sandboxes that are held. Hold one after its name lock, never before.
+	busy keylock.Locks[snapshot.ID]
 }
 
 // NewStore returns the store of a library's artifacts, and makes it known to the sandboxes.
 func NewStore(library *snapshot.Library, sandboxes *sandbox.Manager) *Store {
-	s := &Store{library: library, sandboxes: sandboxes, policy: sandboxes.Policy(), busy: map[snapshot.ID]chan struct{}{}}
+	s := &Store{library: library, sandboxes: sandboxes, policy: sandboxes.Policy()}
 	sandboxes.UseArtifacts(s)
 	return s
 }
@@ -71,7 +70,7 @@ func (s *Store) with(ctx context.Context, tenant, name string, work func(produce
 	if err != nil {
 		return err
 	}
-	release, err := s.hold(ctx, p.id)
+	release, err := s.busy.Lock(ctx, p.id)
 	if err != nil {
 		return err
 	}
@@ -82,28 +81,14 @@ func (s *Store) with(ctx context.Context, tenant, name string, work func(produce
 	return work(p)
 }
 
-func (s *Store) hold(ctx context.Context, id snapshot.ID) (release func(), err error) {
-	for {
-		s.mu.Lock()
-		other := s.busy[id]
-		if other == nil {
-			s.busy[id] = make(chan struct{})
-		}
-		s.mu.Unlock()
-		if other == nil {
-			return func() {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				close(s.busy[id])
-				delete(s.busy, id)
-			}, nil
-		}
-		select {
-		case <-other:
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
+// sourceOf opens a producer, live or at a snapshot, and never a later sandbox of its name.
+func (s *Store) sourceOf(p producer, at snapshot.ID) (sandbox.Source, error) {
+	source, err := s.sandboxes.OpenSource(p.tenant, ref.Ref{Kind: ref.Sandbox, Name: p.name, Snapshot: string(at)})
+	if err == nil && source.History().Info().ID != p.id {
+		source.Close()
+		err = fault.NotFound.Errorf("sandbox %q was removed and made anew meanwhile; try again", p.name)
 	}
+	return source, err
 }
 
 // PublicKey returns the key that checks a tenant's proofs.

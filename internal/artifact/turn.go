@@ -72,7 +72,7 @@ func (s *Store) Turn(ctx context.Context, c Caller, r ref.Ref, req client.TurnRe
 }
 
 func (s *Store) endTurn(ctx context.Context, c Caller, p producer, req client.TurnRequest) (outcome, error) {
-	source, err := s.sandboxes.OpenSource(p.tenant, ref.Ref{Kind: ref.Sandbox, Name: p.name})
+	source, err := s.sourceOf(p, "")
 	if err != nil {
 		return outcome{}, err
 	}
@@ -113,7 +113,7 @@ func (s *Store) finishTurn(ctx context.Context, p producer) error {
 	if !found || err != nil || finished == t.Origin.Turn {
 		return unlessGone(err)
 	}
-	source, err := s.sandboxes.OpenSource(p.tenant, ref.Ref{Kind: ref.Sandbox, Name: p.name, Snapshot: string(t.Snapshot)})
+	source, err := s.sourceOf(p, t.Snapshot)
 	if err != nil {
 		return unlessGone(err)
 	}

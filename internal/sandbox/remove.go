@@ -73,7 +73,7 @@ func (m *Manager) recallRemoval(tenant string, r ref.Ref, once snapshot.Once) (v
 func (m *Manager) remove(tenant string, r ref.Ref, once snapshot.Once) error {
 	st, err := m.open(tenant, r)
 	if errors.Is(err, fault.Damaged) && r.Snapshot == "" {
-		return m.library.Remove(nameOf(tenant, r)) // What cannot be opened can still go.
+		return m.library.RemoveOnce(nameOf(tenant, r), once, 0) // What cannot be opened can still go.
 	} else if err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (m *Manager) remove(tenant string, r ref.Ref, once snapshot.Once) error {
 	if m.historiesInUse()[st.info.ID] {
 		return fault.Conflict.Errorf("%q is mounted; unmount it first (\"loam status\" shows the mounts)", r)
 	}
-	err = m.library.Remove(st.info.Name)
+	err = m.library.RemoveOnce(st.info.Name, once, 0)
 	if errors.Is(err, fault.Conflict) {
 		return fault.Conflict.Errorf("%q is in use by another request; try again when that has ended", r)
 	}

@@ -71,29 +71,31 @@ func (s Source) OutputDirs() (dirs []string) {
 // Outputs returns the path of everything but the directories below the OutputDirs of a
 // snapshot, in order. It refuses more than limit names, and follows no link.
 func (s Source) Outputs(limit int) (paths []string, err error) {
-	routes, seen := s.st.settings.routes(), map[string]bool{}
-	for queue := s.OutputDirs(); len(queue) > 0; queue = queue[1:] {
-		if seen[queue[0]] {
-			continue
-		}
-		if seen[queue[0]] = true; len(seen)+len(queue)-1 > limit {
-			return nil, fault.Refused.Errorf("a turn takes at most %d files and directories; move them elsewhere, and promote that directory as one artifact", limit)
-		}
+	routes, queue, tops := s.st.settings.routes(), s.OutputDirs(), map[string]bool{}
+	for _, dir := range queue {
+		tops[dir] = true
+	}
+	for room := limit; len(queue) > 0; queue = queue[1:] {
 		n, err := s.st.lstat(routes, queue[0])
 		switch {
 		case errors.Is(err, fault.NotFound), errors.Is(err, fault.Refused): // A route that is not stored has no outputs.
+			continue
 		case err != nil:
-			return nil, err
 		case !n.isDir() || len(n.path) > maxPath:
 			paths = append(paths, n.path)
 		case n.volume != nil:
-			err := n.volume.List(n.attr.Ino, func(name string, _ store.Attr) bool {
-				queue = append(queue, path.Join(n.path, name))
-				return len(queue) <= limit+1
+			err = n.volume.List(n.attr.Ino, func(name string, _ store.Attr) bool {
+				if below := path.Join(n.path, name); !tops[below] {
+					queue, room = append(queue, below), room-1
+				}
+				return room >= 0
 			})
-			if err != nil {
-				return nil, err
-			}
+		}
+		if room < 0 {
+			err = fault.Refused.Errorf("a turn takes at most %d files and directories; move them elsewhere, and promote that directory as one artifact", limit)
+		}
+		if err != nil {
+			return nil, err
 		}
 	}
 	slices.Sort(paths)
