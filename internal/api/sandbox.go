@@ -24,15 +24,15 @@ type runParams struct {
 func (s *Server) sandboxRoutes() {
 	handleBody(s, route{"create", http.MethodPost, "/sandboxes", hostOnly, "Make a fresh sandbox and leave it unmounted"},
 		func(ctx context.Context, c *caller, req client.OpenRequest) (client.Entry, error) {
-			return s.Sandboxes.Create(ctx, c.tenant, req)
+			return s.Sandboxes.Create(ctx, c.tenant, req, c.limits.Once)
 		})
 	handleBody(s, route{"mount", http.MethodPost, "/mount", hostOnly, "Create or resume a sandbox below a directory"},
 		func(ctx context.Context, c *caller, req client.MountRequest) (client.Mount, error) {
-			return s.Sandboxes.Mount(ctx, c.tenant, req)
+			return s.Sandboxes.Mount(ctx, c.tenant, req, c.limits.Once)
 		})
 	handleBody(s, route{"attach", http.MethodPost, "/attach", hostOnly, "Create or resume a sandbox inside a running container"},
 		func(ctx context.Context, c *caller, req client.AttachRequest) (client.Mount, error) {
-			return s.Sandboxes.Attach(ctx, c.tenant, req)
+			return s.Sandboxes.Attach(ctx, c.tenant, req, c.limits.Once)
 		})
 	handleBody(s, route{"unmount", http.MethodPost, "/unmount", hostOnly, "Unmount a sandbox and take its automatic snapshot"},
 		func(_ context.Context, c *caller, req client.UnmountRequest) (client.Unmounted, error) {
@@ -40,7 +40,7 @@ func (s *Server) sandboxRoutes() {
 			if err != nil {
 				return client.Unmounted{}, err
 			}
-			return s.Sandboxes.Unmount(c.tenant, r)
+			return s.Sandboxes.Unmount(c.tenant, r, c.limits.Once)
 		})
 	handleBody(s, route{"start-run", http.MethodPost, "/runs", hostOnly, "Create or resume a sandbox, and hold it mounted while this connection stays open"},
 		func(ctx context.Context, c *caller, req client.OpenRequest) (client.RunStarted, error) {

@@ -23,7 +23,7 @@ func (p pluginSandboxes) Create(ctx context.Context, name string, o volumeplugin
 		}
 		options.Owner = &client.Owner{UID: uid, GID: gid}
 	}
-	_, err := p.manager.Create(ctx, client.DefaultTenant, client.OpenRequest{Sandbox: name, Options: options})
+	_, err := p.manager.Create(ctx, client.DefaultTenant, client.OpenRequest{Sandbox: name, Options: options}, "")
 	return err
 }
 

@@ -18,7 +18,7 @@ import (
 )
 
 // Create makes a fresh sandbox. It is mounted only while its manifest's setup runs.
-func (m *Manager) Create(ctx context.Context, tenant string, open client.OpenRequest) (client.Entry, error) {
+func (m *Manager) Create(ctx context.Context, tenant string, open client.OpenRequest, once snapshot.Once) (client.Entry, error) {
 	req, err := m.checkRequest(tenant, open)
 	if err != nil {
 		return client.Entry{}, err
@@ -32,12 +32,15 @@ func (m *Manager) Create(ctx context.Context, tenant string, open client.OpenReq
 		return client.Entry{}, err
 	}
 	defer unlock()
-	if len(req.manifest.Setup) == 0 {
+	req.once = once
+	if done, failed := m.createdBefore(req); done || failed != nil {
+		err = failed
+	} else if len(req.manifest.Setup) == 0 {
 		err = m.create(ctx, req)
 	} else if mt, failed := m.mountFresh(ctx, req, ""); failed != nil {
 		err = failed
-	} else {
-		_, err = m.unmount(mt)
+	} else if _, err = m.unmount(mt); err == nil {
+		err = m.note(tenant, once, opened{})
 	}
 	if err != nil {
 		return client.Entry{}, err
@@ -90,7 +93,7 @@ func (m *Manager) create(ctx context.Context, req request) error {
 	if err := m.ensureShared(req.tenant, user, s.routes()); err != nil {
 		return err
 	}
-	spec.Settings = s.encode()
+	spec.Settings, spec.Once, spec.Outcome = s.encode(), req.once, req.born()
 	return m.library.Create(spec)
 }
 

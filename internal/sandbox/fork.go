@@ -29,6 +29,9 @@ func (m *Manager) Fork(tenant string, r ref.Ref, req client.ForkRequest, limits 
 	if err := checkFork(r, req); err != nil {
 		return client.Forked{}, err
 	}
+	if first, found, err := recall[client.Forked](m, tenant, limits.Once); found || err != nil {
+		return first, err
+	}
 	if err := m.checkForkCount(tenant, r, max(req.Count, 1), limits); err != nil {
 		return client.Forked{}, err
 	}
@@ -48,7 +51,7 @@ func (m *Manager) Fork(tenant string, r ref.Ref, req client.ForkRequest, limits 
 		return client.Forked{}, err
 	}
 	for attempt := 1; ; attempt++ {
-		err = m.createForks(source, forks, req)
+		err = m.createForks(source, forks, req, limits.Once)
 		if !errors.Is(err, fault.Conflict) || req.Count == 0 || attempt == forkAttempts {
 			break
 		}
@@ -59,11 +62,15 @@ func (m *Manager) Fork(tenant string, r ref.Ref, req client.ForkRequest, limits 
 	if err != nil {
 		return client.Forked{}, err
 	}
+	return describeForks(source, forks), nil
+}
+
+func describeForks(source *state, forks []ref.Ref) client.Forked {
 	result := client.Forked{From: source.ref.String(), Excluded: orEmpty(source.snapshot.Excluded)}
 	for _, fork := range forks {
 		result.Names = append(result.Names, fork.String())
 	}
-	return result, nil
+	return result
 }
 
 func checkFork(r ref.Ref, req client.ForkRequest) error {
@@ -138,7 +145,7 @@ func (m *Manager) forkNames(source *state, req client.ForkRequest) ([]ref.Ref, e
 	return forks, nil
 }
 
-func (m *Manager) createForks(source *state, forks []ref.Ref, req client.ForkRequest) error {
+func (m *Manager) createForks(source *state, forks []ref.Ref, req client.ForkRequest, once snapshot.Once) error {
 	spec, s, err := m.forkTemplate(source, req)
 	if err != nil {
 		return err
@@ -161,6 +168,7 @@ func (m *Manager) createForks(source *state, forks []ref.Ref, req client.ForkReq
 		spec.Name, spec.Settings = nameOf(source.tenant, fork), own.encode()
 		specs = append(specs, spec)
 	}
+	specs[0].Once, specs[0].Outcome = once, describeForks(source, forks)
 	return m.library.Create(specs...)
 }
 

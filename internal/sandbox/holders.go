@@ -8,11 +8,18 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/mount"
+	"github.com/loamfs/loam/snapshot"
 )
 
 // hold brings a sandbox up and calls keep, which gives it a reason to stay
 // mounted. If keep fails and nothing else holds the sandbox, all is undone.
 func (m *Manager) hold(ctx context.Context, req request, dir string, keep func(*mounted) (mount.Exposed, error)) (client.Mount, error) {
+	first, retried, err := recall[opened](m, req.tenant, req.once)
+	if err != nil {
+		return client.Mount{}, err
+	} else if first.Mount != "" {
+		return m.mountedBefore(first, dir)
+	}
 	mt, source, err := m.bringUp(ctx, req, dir)
 	if err != nil {
 		return client.Mount{}, err
@@ -24,7 +31,10 @@ func (m *Manager) hold(ctx context.Context, req request, dir string, keep func(*
 		m.settle(mt)
 		return client.Mount{}, err
 	}
-	return mt.describe(source, exposed), nil
+	if retried {
+		source = first.Source
+	}
+	return mt.describe(source, exposed), m.note(req.tenant, req.once, opened{Source: source, Mount: mt.ID})
 }
 
 // lockRequest checks a request and takes its sandbox's name lock.
@@ -44,7 +54,7 @@ func (m *Manager) changeHolders(mt *mounted, change func()) error {
 }
 
 // Mount creates or resumes a sandbox and shows its routes below a directory until Unmount.
-func (m *Manager) Mount(ctx context.Context, tenant string, open client.MountRequest) (client.Mount, error) {
+func (m *Manager) Mount(ctx context.Context, tenant string, open client.MountRequest, once snapshot.Once) (client.Mount, error) {
 	if !filepath.IsAbs(open.Dir) {
 		return client.Mount{}, fault.Usage.Errorf("the directory %.200q is not absolute; give its full path", open.Dir)
 	}
@@ -53,6 +63,7 @@ func (m *Manager) Mount(ctx context.Context, tenant string, open client.MountReq
 		return client.Mount{}, err
 	}
 	defer unlock()
+	req.once = once
 	dir, release, err := m.claimDir(ctx, req, filepath.Clean(open.Dir))
 	if err != nil {
 		return client.Mount{}, err
@@ -98,7 +109,7 @@ func (m *Manager) claimDir(ctx context.Context, req request, dir string) (resolv
 }
 
 // Attach creates or resumes a sandbox and puts its routes into a running container until Unmount.
-func (m *Manager) Attach(ctx context.Context, tenant string, open client.AttachRequest) (client.Mount, error) {
+func (m *Manager) Attach(ctx context.Context, tenant string, open client.AttachRequest, once snapshot.Once) (client.Mount, error) {
 	if err := mount.CheckAttach(open.PID); err != nil {
 		return client.Mount{}, err
 	}
@@ -107,6 +118,7 @@ func (m *Manager) Attach(ctx context.Context, tenant string, open client.AttachR
 		return client.Mount{}, err
 	}
 	defer unlock()
+	req.once = once
 	return m.hold(ctx, req, "", func(mt *mounted) (mount.Exposed, error) {
 		if err := mount.Attach(context.WithoutCancel(ctx), open.PID, mt.Exposed.Binds); err != nil {
 			return mt.Exposed, err

@@ -10,6 +10,7 @@ import (
 	"github.com/loamfs/loam/internal/mount"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/snapshot"
 )
 
 // A request to create or resume a sandbox, checked as far as it can be without looking at one.
@@ -20,6 +21,7 @@ type request struct {
 	from     *ref.Ref
 	manifest *policy.Manifest
 	drives   policy.Routes
+	once     snapshot.Once
 }
 
 func (m *Manager) checkRequest(tenant string, open client.OpenRequest) (req request, err error) {

@@ -21,13 +21,21 @@ const (
 
 // Unmount takes a sandbox away from everything that holds it. A bare name means
 // the live state, or if that is not mounted, every mounted snapshot.
-func (m *Manager) Unmount(tenant string, r ref.Ref) (result client.Unmounted, err error) {
+func (m *Manager) Unmount(tenant string, r ref.Ref, once snapshot.Once) (result client.Unmounted, err error) {
 	name := nameOf(tenant, r)
 	unlock, err := m.lockSetUp(name)
 	if err != nil {
 		return result, err
 	}
 	defer unlock()
+	switch first, retried, err := recall[closed](m, tenant, once); {
+	case err != nil:
+		return result, err
+	case first.Result != nil:
+		return *first.Result, nil
+	case retried:
+		return m.finishUnmount(tenant, r, first.Mounts, once)
+	}
 	all := m.mountsWhere(func(mt *mounted) bool { return mt.Name == name })
 	targets := slices.DeleteFunc(slices.Clone(all), func(mt *mounted) bool { return !m.isMountOf(mt, r) })
 	if len(targets) == 0 && r.Snapshot == "" {
@@ -39,12 +47,14 @@ func (m *Manager) Unmount(tenant string, r ref.Ref) (result client.Unmounted, er
 		}
 		return result, fault.NotFound.Errorf("%q is not mounted; \"loam status\" shows what is", r)
 	}
+	var ids []string
 	for _, mt := range targets {
-		if result, err = m.unmount(mt); err != nil {
-			break
-		}
+		ids = append(ids, mt.ID)
 	}
-	return result, err
+	if err := m.note(tenant, once, closed{Mounts: ids}); err != nil {
+		return result, err
+	}
+	return m.finishUnmount(tenant, r, ids, once)
 }
 
 // isMountOf reports whether mt, a mount of r's sandbox, shows what r names or
