@@ -58,7 +58,7 @@ func (s *Server) sandboxRoutes() {
 		})
 	handleBody(s, route{"create-drive", http.MethodPost, "/drives", hostOnly, "Make a drive"},
 		func(_ context.Context, c *caller, req client.DriveRequest) (client.Entry, error) {
-			return s.Sandboxes.CreateDrive(c.tenant, req)
+			return s.Sandboxes.CreateDrive(c.tenant, req, c.limits.Once)
 		})
 	handle(s, route{"list", http.MethodGet, "/refs", hostOnly, "List sandboxes and drives"},
 		func(_ context.Context, c *caller, in *listParams) ([]client.Entry, error) {

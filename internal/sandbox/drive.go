@@ -18,11 +18,16 @@ const (
 )
 
 // CreateDrive makes a drive of a user, or with none of the tenant.
-func (m *Manager) CreateDrive(tenant string, req client.DriveRequest) (client.Entry, error) {
+func (m *Manager) CreateDrive(tenant string, req client.DriveRequest, once snapshot.Once) (client.Entry, error) {
 	drive := ref.Ref{Kind: ref.Drive, Name: req.Name}
 	size := cmp.Or(req.Size, defaultDriveSize)
 	if size < 0 || size > maxDriveSize {
 		return client.Entry{}, fault.Usage.Errorf("a drive cannot have %d bytes; give a size of at most %s", size, humanize.IBytes(maxDriveSize))
+	}
+	if _, done, err := recall[bool](m, tenant, once); err != nil {
+		return client.Entry{}, err
+	} else if done {
+		return m.describeName(nameOf(tenant, drive))
 	}
 	if err := cmp.Or(checkOptionalUser(req.User), m.checkFree(tenant, drive)); err != nil {
 		return client.Entry{}, err
@@ -38,6 +43,7 @@ func (m *Manager) CreateDrive(tenant string, req client.DriveRequest) (client.En
 		return client.Entry{}, fault.Refused.Errorf("%q holds %d bytes, more than the drive's %d; give a larger --size", req.From, first.Bytes, size)
 	}
 	spec := snapshot.Spec{Name: nameOf(tenant, drive), User: req.User, Settings: volumeSettings(size).encode(), Volumes: map[string]store.State{rootPath: first}}
+	spec.Once, spec.Outcome = once, true
 	if err := m.library.Create(spec); err != nil {
 		return client.Entry{}, err
 	}
