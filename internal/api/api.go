@@ -69,6 +69,7 @@ func New(config Config) *Server {
 	s.sandboxRoutes()
 	s.historyRoutes()
 	s.fileRoutes()
+	s.transferRoutes()
 	s.artifactRoutes()
 	s.transcriptRoutes()
 	s.upkeepRoutes()

@@ -1,189 +1,239 @@
-// Package fill puts files into a volume that is not mounted. Everything belongs to
-// the symbolic owner, and no symbolic link is followed inside the volume.
+// Package fill moves trees of files into a volume that is not mounted, and out of
+// one. What it adds belongs to the symbolic owner, what is equal already stays as
+// it is, and no symbolic link is followed inside the volume.
 package fill
 
 import (
-	"archive/tar"
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"path"
-	"slices"
-	"strings"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/loamfs/loam/internal/archive"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/store"
 )
 
-const (
-	// copyBytes is also the size of a run of zeros that becomes a hole.
-	copyBytes   = 256 << 10
-	xattrPrefix = "SCHILY.xattr."
-)
-
-var fileTypes = map[byte]uint32{
-	tar.TypeReg: syscall.S_IFREG, tar.TypeGNUSparse: syscall.S_IFREG, tar.TypeCont: syscall.S_IFREG,
-	tar.TypeDir: syscall.S_IFDIR, tar.TypeSymlink: syscall.S_IFLNK, tar.TypeFifo: syscall.S_IFIFO,
-	tar.TypeChar: syscall.S_IFCHR, tar.TypeBlock: syscall.S_IFBLK,
-}
-
-var (
-	daemon store.Request
-	zeros  [copyBytes]byte
-)
+var daemon store.Request
 
 // Content writes one file.
 func Content(volume *store.Volume, at string, content []byte, mode uint32) error {
-	header := &tar.Header{Typeflag: tar.TypeReg, Mode: int64(mode), ModTime: time.Now()}
-	return newFiller(volume, at).add(header, bytes.NewReader(content))
+	return File(volume, at, io.NewSectionReader(bytes.NewReader(content), 0, int64(len(content))), mode)
 }
 
-// filler adds entries below one path. A tar header describes an entry whatever its source.
-type filler struct {
+// File writes one file from a reader.
+func File(volume *store.Volume, at string, content *io.SectionReader, mode uint32) error {
+	now, size := time.Now(), content.Size()
+	e := &archive.Entry{Name: archive.Top, Mode: syscall.S_IFREG | mode, Atime: now, Mtime: now, Size: size, Data: archive.Whole(size), Content: content}
+	return From(volume, at, func(visit func(*archive.Entry) error) error { return visit(e) })
+}
+
+// Host copies a file or a directory of the host.
+func Host(volume *store.Volume, at, hostPath string) error {
+	return From(volume, at, archive.FromHost(hostPath))
+}
+
+// Tar unpacks an archive into a directory.
+func Tar(volume *store.Volume, at string, tar io.Reader) error {
+	if err := New(volume).Begin(at); err != nil {
+		return err
+	}
+	return From(volume, at, archive.FromTar(tar))
+}
+
+// From puts a tree at a path.
+func From(volume *store.Volume, at string, tree archive.Source) error {
+	f := New(volume)
+	err := tree(func(e *archive.Entry) error {
+		if e.LinkTo != "" {
+			return e.Failed(f.Link(path.Join(at, e.Name), path.Join(at, e.LinkTo)))
+		}
+		return e.Failed(f.Add(path.Join(at, e.Name), e))
+	})
+	if err != nil {
+		return err
+	}
+	return f.Finish()
+}
+
+// Filler adds entries to a volume, and remembers which of them changed it.
+type Filler struct {
 	volume *store.Volume
-	top    string
-	buffer []byte
-	// dirTimes are set last, since adding to a directory moves its time.
-	dirTimes map[store.Ino]time.Time
+	// dirs has every directory that was passed, by its path from "/".
+	dirs map[string]store.Ino
+	// described has the directories that were entries. Their times are set last, since adding to one moves its time.
+	described []directory
+	// claimed has the files with several names that an entry has taken for its own.
+	claimed map[store.Ino]bool
+	// files has the paths that Replay copies.
+	files []string
+	// made is the directory that Begin made, if it made one.
+	made           string
+	changes        int
+	incoming, held []byte
 }
 
-func newFiller(volume *store.Volume, top string) *filler {
-	return &filler{volume: volume, top: top, buffer: make([]byte, copyBytes+bytes.MinRead), dirTimes: map[store.Ino]time.Time{}}
+type directory struct {
+	path    string
+	entry   archive.Entry
+	changed bool
 }
 
-// place makes the directories above a name. The Name is empty for the volume's root.
-func (f *filler) place(name string) (store.Place, error) {
-	if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
-		return store.Place{}, fault.Usage.Errorf("%q leads out of the directory being filled", name)
-	}
-	above, base := path.Split(path.Join("/", f.top, name))
-	dir, err := f.volume.MkdirAll(above)
-	if errors.Is(err, syscall.ENOTDIR) {
-		err = fault.Usage.Errorf("its path goes through a file or a symbolic link")
-	}
-	return store.Place{Dir: dir, Name: base}, err
+// New returns a filler. It ends with Finish.
+func New(volume *store.Volume) *Filler {
+	return &Filler{volume: volume, dirs: map[string]store.Ino{"/": store.Root}, claimed: map[store.Ino]bool{}}
 }
 
-func (f *filler) add(header *tar.Header, content io.Reader) error {
-	at, err := f.place(header.Name)
+// Changes returns how many entries differed from what the volume had.
+func (f *Filler) Changes() int { return f.changes }
+
+// Changed reports whether the volume is any different.
+func (f *Filler) Changed() bool { return f.changes > 0 || f.made != "" }
+
+// Begin makes the directory that a tree goes into, so that it is there even if the tree is empty.
+func (f *Filler) Begin(name string) error {
+	name = path.Join("/", name)
+	_, existing, err := f.find(name)
 	if err == nil {
-		err = f.addAt(at, header, content)
+		_, err = f.directory(name)
 	}
-	if errors.Is(err, syscall.EDQUOT) {
-		err = fault.Refused.Errorf("it does not fit in the route's quota")
+	if err == nil && existing.Ino == 0 {
+		f.made = name
 	}
-	if err != nil && header.Name != "" {
-		return fmt.Errorf("entry %q: %w", header.Name, err)
+	return explain(err)
+}
+
+func (f *Filler) directory(name string) (store.Ino, error) {
+	if ino, passed := f.dirs[name]; passed {
+		return ino, nil
+	}
+	at, a, err := f.find(name)
+	switch {
+	case err != nil:
+		return 0, err
+	case a.Ino == 0:
+		a.Ino, err = f.volume.Create(daemon, at, store.NewInode{Mode: syscall.S_IFDIR | 0o755, UID: store.Owner, GID: store.Owner})
+	case !a.IsDir():
+		err = fault.Usage.Errorf("its path goes through %.300q, which is a file or a symbolic link; remove that, or choose another path", path.Base(name))
+	}
+	if err == nil {
+		f.dirs[name] = a.Ino
+	}
+	return a.Ino, err
+}
+
+// find makes the directories above a name, and returns what has the name, if anything does.
+func (f *Filler) find(name string) (at store.Place, a store.Attr, err error) {
+	if name == "/" {
+		a, err = f.volume.Stat(store.Root)
+		return at, a, err
+	}
+	if at.Dir, err = f.directory(path.Dir(name)); err != nil {
+		return at, a, err
+	}
+	at.Name = path.Base(name)
+	if a, err = f.volume.Lookup(daemon, at); errors.Is(err, syscall.ENOENT) {
+		return at, store.Attr{}, nil
+	}
+	return at, a, err
+}
+
+// Add makes a path equal to an entry that is no hard link. A directory keeps the names that it has.
+func (f *Filler) Add(name string, e *archive.Entry) error {
+	name = path.Join("/", name)
+	at, existing, err := f.find(name)
+	if err != nil {
+		return explain(err)
+	}
+	n := node{Filler: f, at: at, Attr: existing, entry: e}
+	if err := n.update(); err != nil {
+		return explain(err)
+	}
+	if e.IsDir() {
+		f.dirs[name], f.described = n.Ino, append(f.described, directory{name, *e, n.changed})
+	} else if n.changed {
+		f.files = append(f.files, name)
+	}
+	if n.changed {
+		f.changes++
+	}
+	return nil
+}
+
+// Link makes a path another name of the file at an earlier one.
+func (f *Filler) Link(name, to string) error {
+	name, to = path.Join("/", name), path.Join("/", to)
+	_, source, err := f.find(to)
+	if err == nil && (source.Ino == 0 || source.IsDir()) {
+		err = fault.Usage.Errorf("it is a hard link to %.300q, which is not a file before it; make the archive again", path.Base(to))
+	}
+	if err != nil {
+		return explain(err)
+	}
+	at, existing, err := f.find(name)
+	if f.claimed[source.Ino] = true; err != nil || existing.Ino == source.Ino {
+		return explain(err)
+	}
+	if err = f.remove(at, existing); err == nil {
+		err = f.volume.Link(daemon, source.Ino, at)
+	}
+	f.files, f.changes = append(f.files, to, name), f.changes+1
+	return explain(err)
+}
+
+func (f *Filler) remove(at store.Place, existing store.Attr) error {
+	if existing.IsDir() {
+		return fault.Conflict.Errorf("a directory is there already; remove it, or give the file its own path")
+	} else if existing.Ino == 0 {
+		return nil
+	}
+	return f.volume.Unlink(daemon, at)
+}
+
+func explain(err error) error {
+	errno, _ := err.(syscall.Errno) //nolint:errorlint // A wrapped one is from the host, not from the volume.
+	switch errno {
+	case syscall.EDQUOT:
+		return fault.Refused.Errorf("it does not fit in the route's quota; remove something, or raise the quota")
+	case syscall.ENAMETOOLONG, syscall.EFBIG, syscall.EINVAL, syscall.EMLINK, syscall.ENOENT:
+		return fault.Usage.Errorf("no volume can hold it (%w); leave it out", err)
 	}
 	return err
 }
 
-func (f *filler) addAt(at store.Place, header *tar.Header, content io.Reader) error {
-	if header.Typeflag == tar.TypeLink {
-		return f.link(at, header.Linkname)
-	}
-	fileType, known := fileTypes[header.Typeflag]
-	if !known {
-		return fault.Usage.Errorf("it has the unknown type %q", header.Typeflag)
-	}
-	ino, err := f.makeWay(at, fileType == syscall.S_IFDIR)
-	if err == nil && ino == 0 {
-		ino, err = f.volume.Create(daemon, at, store.NewInode{
-			Mode: fileType, UID: store.Owner, GID: store.Owner, Target: header.Linkname,
-			Device: uint32(unix.Mkdev(uint32(header.Devmajor), uint32(header.Devminor))),
-		})
-	}
-	if err != nil {
-		return err
-	}
-	fields := store.SetMode | store.SetAtime | store.SetMtime
-	a := store.Attr{Mode: uint32(header.Mode) & 0o7777, Atime: store.TimeOf(header.ModTime), Mtime: store.TimeOf(header.ModTime)}
-	switch fileType {
-	case syscall.S_IFREG:
-		fields |= store.SetSize
-		a.Size, err = f.copy(ino, content)
-	case syscall.S_IFLNK:
-		a.Mode = 0o777
-	case syscall.S_IFDIR:
-		f.dirTimes[ino] = header.ModTime
-	}
-	for record, value := range header.PAXRecords {
-		// Nothing would enforce an access control list.
-		if name, ok := strings.CutPrefix(record, xattrPrefix); ok && err == nil && !strings.HasPrefix(name, "system.") {
-			err = f.volume.SetXattr(daemon, ino, name, value, 0)
+// Finish gives the directories their times.
+func (f *Filler) Finish() error {
+	for _, d := range f.described {
+		a, err := f.volume.Stat(f.dirs[d.path])
+		if modified := store.TimeOf(d.entry.Mtime); err == nil && a.Mtime != modified {
+			err = f.volume.SetAttr(daemon, a.Ino, store.SetMtime, store.Attr{Mtime: modified})
 		}
-	}
-	if err != nil {
-		return err
-	}
-	return f.volume.SetAttr(daemon, ino, fields, a)
-}
-
-// makeWay removes a file at a name, as a later entry replaces an earlier one. It returns a directory that can stay.
-func (f *filler) makeWay(at store.Place, forDir bool) (store.Ino, error) {
-	existing, err := store.Attr{Ino: store.Root, Mode: syscall.S_IFDIR}, error(nil)
-	if at.Name != "" {
-		existing, err = f.volume.Lookup(daemon, at)
-	}
-	switch {
-	case errors.Is(err, syscall.ENOENT):
-		return 0, nil
-	case err != nil:
-		return 0, err
-	case !existing.IsDir():
-		return 0, f.volume.Unlink(daemon, at)
-	case !forDir:
-		return 0, fault.Usage.Errorf("a directory is there already: give the file's own path")
-	}
-	return existing.Ino, nil
-}
-
-func (f *filler) link(at store.Place, to string) error {
-	source, err := f.place(to)
-	if err != nil || source == at {
-		return err
-	}
-	a, err := f.volume.Lookup(daemon, source)
-	if errors.Is(err, syscall.ENOENT) || a.IsDir() {
-		return fault.Usage.Errorf("it is a hard link to %q, which is not a file before it", to)
-	}
-	if err == nil {
-		_, err = f.makeWay(at, false)
-	}
-	if err != nil {
-		return err
-	}
-	return f.volume.Link(daemon, a.Ino, at)
-}
-
-func (f *filler) copy(ino store.Ino, content io.Reader) (size int64, err error) {
-	for {
-		block := bytes.NewBuffer(f.buffer[:0])
-		length, err := io.CopyN(block, content, copyBytes)
-		if err != nil && !errors.Is(err, io.EOF) {
-			return 0, err
-		}
-		if !bytes.Equal(block.Bytes(), zeros[:]) {
-			if err := f.volume.Write(daemon, ino, size, block.Bytes(), 0); err != nil {
-				return 0, err
-			}
-		}
-		if size += length; length < copyBytes {
-			return size, nil
-		}
-	}
-}
-
-func (f *filler) finish() error {
-	for ino, modified := range f.dirTimes {
-		if err := f.volume.SetAttr(daemon, ino, store.SetMtime, store.Attr{Mtime: store.TimeOf(modified)}); err != nil {
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// Replay makes the same changes to another draft, given the state that they led to. It shares that state's data.
+func (f *Filler) Replay(into store.Draft, result store.State) error {
+	again, copier := New(into.Volume), into.CopierFrom(result)
+	if err := again.Begin(f.made); err != nil {
+		return err
+	}
+	for _, d := range f.described {
+		if d.changed {
+			if err := again.Add(d.path, &d.entry); err != nil {
+				return d.entry.Failed(err)
+			}
+		}
+	}
+	for _, name := range f.files {
+		if err := copier.Overlay(name, name); err != nil {
+			return err
+		}
+	}
+	return again.Finish()
 }

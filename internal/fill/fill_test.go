@@ -51,7 +51,7 @@ func TestEverySourceKeepsEveryFileType(t *testing.T) {
 		mkfifo fifo; truncate -s 4M sparse; touch -d @1000000000 sub`)
 	v := newVolume(t)
 	must(t, Host(v, "host", dir))
-	for name, script := range map[string]string{"gnu": "tar -cS .", "posix": "tar -cz --format=posix .", "zstd": "tar -c . | zstd"} {
+	for name, script := range map[string]string{"gnu": "tar -cS .", "posix": "tar -czS --format=posix .", "zstd": "tar -cS . | zstd"} {
 		must(t, Tar(v, name, bytes.NewReader(shell(t, dir, script))))
 	}
 	for _, top := range []string{"host", "gnu", "posix", "zstd"} {
@@ -66,7 +66,7 @@ func TestEverySourceKeepsEveryFileType(t *testing.T) {
 	}
 }
 
-func archive(t *testing.T, headers ...tar.Header) []byte {
+func tarOf(t *testing.T, headers ...tar.Header) []byte {
 	var out bytes.Buffer
 	writer := tar.NewWriter(&out)
 	for _, header := range headers {
@@ -79,12 +79,12 @@ func archive(t *testing.T, headers ...tar.Header) []byte {
 }
 
 func TestBadArchivesAreRefusedByName(t *testing.T) {
-	whole, v := archive(t, tar.Header{Name: "one", Size: 512}, tar.Header{Name: "two", Size: 512}), newVolume(t)
+	whole, v := tarOf(t, tar.Header{Name: "one", Size: 512}, tar.Header{Name: "two", Size: 512}), newVolume(t)
 	for want, content := range map[string][]byte{
-		`"../up"`:       archive(t, tar.Header{Name: "../up"}),
-		`"/etc/passwd"`: archive(t, tar.Header{Name: "/etc/passwd"}),
-		`"link/inside"`: archive(t, tar.Header{Name: "link", Typeflag: tar.TypeSymlink, Linkname: "/etc"}, tar.Header{Name: "link/inside"}),
-		`"../other"`:    archive(t, tar.Header{Name: "hard", Typeflag: tar.TypeLink, Linkname: "../other"}),
+		`"../up"`:       tarOf(t, tar.Header{Name: "../up"}),
+		`"/etc/passwd"`: tarOf(t, tar.Header{Name: "/etc/passwd"}),
+		`"link/inside"`: tarOf(t, tar.Header{Name: "link", Typeflag: tar.TypeSymlink, Linkname: "/etc"}, tar.Header{Name: "link/inside"}),
+		`"../other"`:    tarOf(t, tar.Header{Name: "hard", Typeflag: tar.TypeLink, Linkname: "../other"}),
 		"not a whole":   whole[:700],
 		"whole tar":     whole[:1024],
 		"tar archive":   []byte("plain text"),

@@ -3,6 +3,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -76,11 +77,17 @@ func Run(spec Spec) (status int, err error) {
 	return spec.run(context.Background(), console{in: os.Stdin, out: os.Stdout, err: os.Stderr, signals: signals})
 }
 
+// Unattended runs the command as Run would, but with no input and no terminal. It ends with ctx.
+func Unattended(ctx context.Context, spec Spec, output io.Writer) (status int, err error) {
+	status, err = spec.run(ctx, console{out: output, err: output})
+	return status, cmp.Or(ctx.Err(), err)
+}
+
 // Setup runs each line with sh as Run would, but unattended, and stops at the first that fails.
 func Setup(ctx context.Context, spec Spec, lines []string, output io.Writer) error {
 	for _, line := range lines {
 		spec.Command = []string{"/bin/sh", "-c", "--", line}
-		status, err := spec.run(ctx, console{out: output, err: output})
+		status, err := Unattended(ctx, spec, output)
 		switch {
 		case ctx.Err() != nil:
 			return fmt.Errorf("the setup command %.200q was interrupted: %w", line, ctx.Err())

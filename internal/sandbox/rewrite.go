@@ -23,6 +23,16 @@ func rawBytes(text string) []byte {
 	return []byte(text)
 }
 
+// rawList is rawBytes for a list: the bytes of every item, if any is not UTF-8.
+func rawList(texts []string) (raw [][]byte) {
+	if slices.ContainsFunc(texts, func(text string) bool { return !utf8.ValidString(text) }) {
+		for _, text := range texts {
+			raw = append(raw, []byte(text))
+		}
+	}
+	return raw
+}
+
 // rewrite is the one way in which a live state is changed from outside its mounts.
 func (st *state) rewrite(rw snapshot.Rewrite, limits Limits) (result snapshot.Rewritten, err error) {
 	for _, path := range rw.Routes {
@@ -59,15 +69,10 @@ func (st *state) checkSharedRewrite(r policy.Route, limits Limits) error {
 }
 
 func (st *state) describeRewrite(done snapshot.Rewritten) client.Restored {
-	result := client.Restored{Undo: st.ref.At(string(done.Undo.ID)).String(), StillOpen: orEmpty(done.StillOpen)}
+	result := client.Restored{Undo: st.ref.At(string(done.Undo.ID)).String(), StillOpen: orEmpty(done.StillOpen), RawStillOpen: rawList(done.StillOpen)}
 	for _, path := range done.Shared {
 		if path != policy.Workspace {
 			result.UndoShared = append(result.UndoShared, path)
-		}
-	}
-	if slices.ContainsFunc(done.StillOpen, func(path string) bool { return rawBytes(path) != nil }) {
-		for _, path := range done.StillOpen {
-			result.RawStillOpen = append(result.RawStillOpen, []byte(path))
 		}
 	}
 	return result

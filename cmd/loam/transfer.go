@@ -1,0 +1,184 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/archive"
+	"github.com/loamfs/loam/internal/bisect"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/internal/runner"
+)
+
+func transferCommands() []command {
+	return []command{
+		{
+			name: "import", operands: "SOURCE REF:PATH", summary: "copy a directory, a tar file or - into a sandbox, without a mount",
+			example: "loam import ./app demo:/workspace", action: withDaemon(importTree),
+		},
+		{
+			name: "export", operands: "REF[:PATH] DEST", summary: "copy files out to a directory, a tar file or -, without a mount",
+			example: "loam export demo@v1:/workspace app.tar.zst", action: withDaemon(interruptible(exportTree)),
+			flags: []cli.Flag{option("format", "the `FORMAT`: dir, tar, gzip or zstd; by default what DEST's name implies")},
+		},
+		{
+			name: "bisect", operands: "GOOD BAD", runsCommand: true, summary: "find the first snapshot on which a command fails",
+			example: "loam bisect demo@v1 demo -- make test", action: withDaemon(interruptible(bisectHistory)),
+			flags: []cli.Flag{option("image", "run the command in a container of `IMAGE`"), option("runtime", "the container `ENGINE`: podman or docker")},
+		},
+	}
+}
+
+// interruptible lets an action clean up after a signal, and then exits as a shell reports one.
+func interruptible(action func(*invocation, *client.Client) error) func(*invocation, *client.Client) error {
+	return func(in *invocation, c *client.Client) error {
+		signals := make(chan os.Signal, 1)
+		for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM} {
+			if !signal.Ignored(s) {
+				signal.Notify(signals, s)
+			}
+		}
+		defer signal.Stop(signals)
+		ctx, cancel := context.WithCancelCause(in.ctx)
+		defer cancel(nil)
+		go func() {
+			select {
+			case s := <-signals:
+				signal.Stop(signals) // A second one ends the process at once.
+				number, _ := s.(syscall.Signal)
+				cancel(commandStatus(128 + number))
+			case <-ctx.Done():
+			}
+		}()
+		in.ctx = ctx
+		if err := action(in, c); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
+		}
+		return nil
+	}
+}
+
+func importTree(in *invocation, c *client.Client) (err error) {
+	var source io.ReadCloser = os.Stdin
+	if in.operand(0) != "-" {
+		if source, err = archive.Open(in.operand(0)); err != nil {
+			return err
+		}
+		defer source.Close()
+	} else if term.IsTerminal(syscall.Stdin) {
+		return fault.Usage.Errorf("standard input is a terminal; pipe an archive in, or name a file")
+	}
+	where, path := ref.SplitPath(in.operand(1))
+	done, err := c.Import(in.ctx, client.ImportRequest{Ref: where, Path: path, Archive: source})
+	if err != nil {
+		return err
+	}
+	return in.print(done, func(p *page) {
+		p.rewritten(fmt.Sprintf("imported %d entries (%s), of which %d changed", done.Entries, size(done.Bytes), done.Changed), done.Restored)
+		for i, path := range done.Kept {
+			if done.RawKept != nil {
+				path = string(done.RawKept[i])
+			}
+			p.linef("kept %s as it was, because the policy excludes it", plain(path))
+		}
+	})
+}
+
+func exportTree(in *invocation, c *client.Client) error {
+	destination := in.operand(1)
+	format, err := archive.FormatFor(destination, in.String("format"))
+	if err != nil {
+		return err
+	}
+	if destination == "-" && !in.Bool("json") && term.IsTerminal(syscall.Stdout) {
+		return fault.Usage.Errorf("standard output is a terminal; redirect it, or name a file")
+	}
+	where, path := ref.SplitPath(in.operand(0))
+	tar, err := c.Export(in.ctx, client.ExportRequest{Ref: where, Path: path, Sockets: format == archive.Directory})
+	if err != nil {
+		return err
+	}
+	defer tar.Close()
+	if format == archive.Directory {
+		return in.unpack(destination, tar)
+	}
+	compressed := archive.Compress(tar, format)
+	defer compressed.Close()
+	if destination == "-" {
+		return in.printContent(compressed)
+	}
+	if err := archive.RefuseLink(destination); err != nil {
+		return err
+	}
+	written, err := save(destination, compressed)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return fmt.Errorf("cannot write %q: %w; choose another destination", destination, pathErr.Err)
+	} else if err != nil {
+		return err
+	}
+	return in.print(map[string]any{"path": destination, "format": format, "size": written}, func(p *page) {
+		p.linef("exported to %s (%s)", plain(destination), size(written))
+	})
+}
+
+func (in *invocation) unpack(destination string, tar io.Reader) error {
+	done, err := archive.Unpack(destination, archive.FromTar(tar))
+	if fromDaemon, ok := errors.AsType[*client.Error](err); ok {
+		return fromDaemon // The archive broke off because of it.
+	} else if err != nil {
+		return err
+	}
+	return in.print(map[string]any{"path": destination, "format": archive.Directory, "entries": done.Entries, "lost": done.Lost}, func(p *page) {
+		p.linef("exported %d entries to %s", done.Entries, plain(destination))
+		if done.Lost > 0 {
+			p.linef("left out %d devices and extended attributes that you cannot make there; a tar file keeps them", done.Lost)
+		}
+	})
+}
+
+func bisectHistory(in *invocation, c *client.Client) error {
+	steps, err := c.Steps(in.ctx, client.StepsRequest{Good: in.operand(0), Bad: in.operand(1)})
+	if err != nil {
+		return err
+	}
+	result, err := bisect.Search(steps, func(step client.Step) (status int, err error) {
+		err = bisect.OnFork(in.ctx, c, step, func(fork client.RunStarted) error {
+			spec := specOf(fork)
+			spec.Command, spec.Image, spec.Runtime = in.tail, cmp.Or(in.String("image"), spec.Image), in.String("runtime")
+			if err = runner.Check(spec.Image, spec.Runtime); err == nil {
+				status, err = runner.Unattended(in.ctx, spec, os.Stderr)
+			}
+			return err
+		})
+		if err == nil && !in.Bool("json") {
+			_, err = fmt.Fprintf(in.stdout, "%-7s  %s\n", bisect.VerdictOf(status), describeStep(step.Ref, step.Name))
+		}
+		return status, err
+	})
+	if err != nil {
+		return err
+	}
+	return in.print(result, func(p *page) {
+		p.linef("first bad: %s", describeStep(result.FirstBad, result.Name))
+		p.linef("to see what changed: loam diff %s %s", shellWord(result.LastGood), shellWord(result.FirstBad))
+	})
+}
+
+func describeStep(ref, name string) string {
+	if name == "" {
+		return plain(ref)
+	}
+	return plain(ref) + " (" + name + ")"
+}
