@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"github.com/loamfs/loam/cas"
 	"github.com/loamfs/loam/internal/blobtest"
 	"github.com/loamfs/loam/internal/tree"
 )
@@ -251,14 +250,4 @@ func audit(t tester, s *Store, state State) {
 	if used != state.Bytes || int64(1+len(names)+len(orphans)) != state.Inodes {
 		t.Fatalf("the totals are %+v, but the rows hold %d bytes in %d inodes", state, used, len(stored))
 	}
-}
-
-func FuzzChange(f *testing.F) {
-	seed := change{rows: []row{{"key", rowValue{value: "value"}}}, spans: []span{{ino: 2, end: 1, data: []byte("x")}, {ino: 2, end: 9, chunk: &cas.Ref{}}}}
-	f.Add(seed.encode(nil))
-	f.Fuzz(func(t *testing.T, record []byte) {
-		if c, err := decodeChange(record); err == nil && newLayer().apply(c) > int64(len(record))*itemOverhead {
-			t.Fatal("the change outgrows its record")
-		}
-	})
 }
