@@ -7,10 +7,10 @@ export RAPID_SEED ?= 1
 
 # Tests are compiled as the caller and run as root, because they mount.
 GO_TEST = $(GO) test -count=1 -exec $(CURDIR)/scripts/as-root
-UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v /integration$$)
+UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v -e /integration$$ -e /crashtest$$)
 TIME_LIMIT = 12m
 
-.PHONY: build demo test test-unit test-integration test-model lint soak bench tools clean
+.PHONY: build demo test test-unit test-crash test-integration test-model lint soak fuzz bench tools clean
 .NOTPARALLEL:
 
 build:
@@ -20,10 +20,14 @@ demo: build
 	@scripts/install-tools demo
 	@scripts/as-root scripts/demo $(CURDIR)/bin/loam "$$($(GO) env GOROOT)/src"
 
-test: test-unit test-integration test-model
+test: test-unit test-crash test-integration test-model
 
 test-unit: tools
 	CGO_ENABLED=1 $(GO_TEST) -race -timeout $(TIME_LIMIT) $(UNIT_PACKAGES)
+
+# Power cuts and failed calls on a simulated disk. The race detector would make it ten times slower.
+test-crash:
+	$(GO) test -count=1 -timeout $(TIME_LIMIT) ./internal/crashtest
 
 # RUN picks tests by name: make test-integration RUN=Restore
 test-integration: build tools
@@ -43,6 +47,13 @@ lint: $(LINT)
 soak:
 	@scripts/install-tools soak
 	LOAM_SOAK=1 $(MAKE) test TIME_LIMIT=3h
+
+# Every fuzz target in turn.
+FUZZ_TIME = 5m
+fuzz:
+	@git grep -oE '^func Fuzz\w+' -- '*_test.go' | while IFS=': ' read -r file _ target; do \
+		$(GO) test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) "./$$(dirname "$$file")" || exit; \
+	done
 
 bench: build
 	@scripts/install-tools bench

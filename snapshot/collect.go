@@ -49,6 +49,11 @@ func (l *Library) Collect(ctx context.Context, options CollectOptions) (Collecte
 		return Collected{}, err
 	}
 	defer end()
+	// A file that was just deleted is alive until its volume is sealed, and on a full disk that takes the reserve.
+	l.home.UseReserve()
+	if err := l.SealAll(); err != nil {
+		l.options.Log.Warn("cannot seal before collecting", "error", err)
+	}
 	c := &collection{library: l, sweep: l.blobs.BeginSweep()}
 	defer c.sweep.End()
 	var plan cas.Plan

@@ -25,7 +25,9 @@ func (v *view) file(ino Ino) (Attr, error) {
 // ReadAt reads from a file. It is short only at the end.
 func (v *Volume) ReadAt(ino Ino, out []byte, offset int64) (int, error) {
 	var pieces []span
+	var root cas.Ref
 	length, err := read(v, func(view view) (int64, error) {
+		root = view.base.Root()
 		a, err := view.file(ino)
 		if err != nil {
 			return 0, err
@@ -41,6 +43,10 @@ func (v *Volume) ReadAt(ino Ino, out []byte, offset int64) (int, error) {
 		return 0, err
 	}
 	if err := v.store.fill(out[:length], offset, pieces...); err != nil {
+		// A seal and a collection may have taken chunks that were overwritten meanwhile.
+		if moved, _ := read(v, func(view view) (bool, error) { return view.base.Root() != root, nil }); moved {
+			return v.ReadAt(ino, out, offset)
+		}
 		return 0, err
 	}
 	return int(length), nil

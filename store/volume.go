@@ -147,8 +147,9 @@ func retrying(attempt func(mayWait bool) error) error {
 		if !missed {
 			return err
 		}
-		if err := miss.Load(); err != nil {
-			return err
+		if miss.Load() != nil {
+			// A seal and a collection may have taken the node. The last attempt meets any failure that matters.
+			misses = maxMisses
 		}
 	}
 }

@@ -81,11 +81,15 @@ func (s *Server) dispatch(w http.ResponseWriter, r *http.Request, who caller) {
 	s.mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, &who)))
 }
 
+// releaseKey finds the function that ends a request's hold early.
+type releaseKey struct{}
+
 // attend keeps whatever a request reads or makes from collection, until its reply has been sent.
 func (s *Server) attend(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		defer s.Library.Hold()()
-		handler.ServeHTTP(w, r)
+		release := s.Library.Hold()
+		defer release()
+		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), releaseKey{}, release)))
 		s.Process.Answered()
 	})
 }

@@ -18,6 +18,7 @@ func (s *Server) upkeepRoutes() {
 			if err != nil {
 				return client.Collected{}, err
 			}
+			ctx.Value(releaseKey{}).(func())() // Or this request would keep what the collection's first seal gives up.
 			collected, err := s.Library.Collect(ctx, snapshot.CollectOptions{DryRun: req.DryRun, Grace: grace})
 			return describeCollected(collected, req.DryRun, s.Library.StoredBytes()), err
 		})

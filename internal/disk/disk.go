@@ -51,7 +51,7 @@ func (d Dir) Open(name string) (*File, error) { return d.open(name, os.O_RDWR) }
 
 func (d Dir) open(name string, flags int) (*File, error) {
 	handle, err := d.device.Open(d.Path(name), flags)
-	if d.space.mayRetry(err) {
+	if d.mayRetry(err) {
 		handle, err = d.device.Open(d.Path(name), flags)
 	}
 	if err != nil {

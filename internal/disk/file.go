@@ -22,7 +22,7 @@ func (f *File) WriteAt(data []byte, offset int64) (int, error) {
 		return 0, &fs.PathError{Op: "write", Path: f.dir.Path(f.name), Err: syscall.ENOSPC}
 	}
 	written, err := f.Handle.WriteAt(data, offset)
-	if space.mayRetry(err) && f.dir.floor == 0 {
+	if f.dir.mayRetry(err) {
 		written, err = f.Handle.WriteAt(data, offset)
 	}
 	space.estimate.Add(-int64(written))

@@ -68,23 +68,34 @@ func (s *space) room() int64 {
 	return s.measure()
 }
 
-// mayRetry reports whether a call failed for lack of space, and there may be some now.
-func (s *space) mayRetry(err error) bool {
-	return err != nil && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) && s.measure() > 0
+// UseReserve gives up the reserve if the disk is nearly full, and reports whether it did.
+// It comes as late as it can, since whatever filled the disk may take that too.
+func (d Dir) UseReserve() bool {
+	s := d.space
+	free := s.measure()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.reserved || free > reserveBytes || s.device.Remove(s.reservePath) != nil {
+		return false
+	}
+	s.reserved = false
+	_ = s.device.SyncDir(s.dir) // Some filesystems free nothing before that.
+	return true
+}
+
+// mayRetry reports whether a call failed for lack of space, and there is some now.
+func (d Dir) mayRetry(err error) bool {
+	return err != nil && d.floor == 0 && (errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)) && d.UseReserve()
 }
 
 func (s *space) measure() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	free, err := s.device.Free(s.dir)
-	switch {
-	case err != nil:
+	if err != nil {
 		return math.MaxInt64 / 2 // Then the writes themselves will tell.
-	case s.reserved && free < 2*packFloor:
-		if s.reserved = s.device.Remove(s.reservePath) != nil; !s.reserved {
-			free += reserveBytes
-		}
-	case !s.reserved && s.reservePath != "" && free > Headroom:
+	}
+	if !s.reserved && s.reservePath != "" && free > Headroom {
 		s.reserved = s.setAside() == nil
 	}
 	s.estimate.Store(free)

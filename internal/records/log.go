@@ -146,7 +146,7 @@ func (l *Log) Sync() error {
 // Commit is Append and Sync for a log with one writer. If the sync fails it takes
 // the record back, so that a change reported as failed does not appear later.
 func (l *Log) Commit(record []byte) error {
-	before := l.end
+	before := max(l.synced, l.lastData) // Not the end: a failed sync may lose the last mark too.
 	if err := l.Append(record); err != nil {
 		return err
 	}

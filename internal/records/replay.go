@@ -27,7 +27,7 @@ type reader struct {
 	stageAt       int64
 }
 
-// Replay passes each record from an offset on, and cuts off a torn tail. A missing file is an empty log.
+// Replay passes each record from zero or a Committed offset on, and cuts off a torn tail. A missing file is an empty log.
 func (l *Log) Replay(from int64, visit Visitor) error {
 	l.syncing.Lock()
 	defer l.syncing.Unlock()
@@ -40,7 +40,7 @@ func (l *Log) Replay(from int64, visit Visitor) error {
 	if size < from {
 		return fault.Damaged.Errorf("%s is damaged: it has %d bytes, but had %d", l.dir.Path(l.name), size, from)
 	}
-	l.end, l.named = from, from > 0
+	l.end, l.synced, l.named = from, from, from > 0
 	if size == from {
 		return nil
 	}
