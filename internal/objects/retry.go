@@ -1,0 +1,160 @@
+package objects
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/aws/smithy-go"
+
+	"github.com/loamfs/loam/internal/fault"
+)
+
+const firstPause, longestPause = 20 * time.Millisecond, time.Second
+
+var errStalled = errors.New("it does not answer")
+
+// attempt is the context of one request, and ends when no byte has moved for a while.
+// The SDK has no such limit, and a fixed one would fail large objects on slow links.
+type attempt struct {
+	context.Context
+	watchdog *time.Timer
+	stall    time.Duration
+}
+
+type watched struct {
+	io.Reader
+	try *attempt
+}
+
+func (w watched) Read(out []byte) (int, error) {
+	w.try.watchdog.Reset(w.try.stall)
+	return w.Reader.Read(out)
+}
+
+func (a *attempt) receiving(body io.Reader) io.Reader { return watched{body, a} }
+
+func (a *attempt) sending(content []byte) io.ReadSeeker {
+	// The socket's buffers hide the progress of the last few MiB.
+	a.stall += time.Duration(len(content)) * time.Second >> 20
+	body := bytes.NewReader(content)
+	return struct {
+		io.Reader
+		io.Seeker
+	}{watched{body, a}, body}
+}
+
+// retry repeats a request until it has a lasting outcome, or patience ends.
+func (b *bucket) retry(ctx context.Context, name string, request func(*attempt) error) error {
+	deadline := time.Now().Add(b.patience)
+	if err := b.findCredentials(ctx, deadline); err != nil {
+		return err
+	}
+	for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		err := try(ctx, min(b.patience/2, time.Until(deadline)), request)
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() == nil {
+			if lasting := b.explain(err); lasting != nil {
+				return fmt.Errorf("%s: %w", b.URL(name), lasting)
+			}
+		}
+		wait := pause/2 + rand.N(pause/2)
+		if time.Until(deadline) < wait+b.patience/10 {
+			return fault.Unreachable.Errorf("%s cannot be reached: %s", b.URL(name), summary(err))
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return fault.Unreachable.Errorf("%s cannot be reached: %s: %w", b.URL(name), summary(err), context.Cause(ctx))
+		}
+	}
+}
+
+// findCredentials tells a lack of credentials from an outage, which the SDK's errors do not. It caches them.
+func (b *bucket) findCredentials(ctx context.Context, deadline time.Time) error {
+	bounded, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	if _, err := b.credentials.Retrieve(bounded); err != nil && ctx.Err() == nil {
+		return fault.Refused.Errorf("there are no credentials for %s: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE (%v)", b.URL(""), err)
+	}
+	return nil
+}
+
+func try(ctx context.Context, stall time.Duration, request func(*attempt) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	a := &attempt{ctx, time.AfterFunc(stall, func() { cancel(errStalled) }), stall}
+	defer a.watchdog.Stop()
+	err := request(a)
+	if err != nil && ctx.Err() != nil {
+		return errStalled
+	}
+	return err
+}
+
+// explain returns what to tell of a failure, or nil if another attempt may succeed.
+func (b *bucket) explain(err error) error {
+	var certificate *tls.CertificateVerificationError
+	switch status := status(err); {
+	case errors.Is(err, ErrExists), errors.Is(err, fault.Other):
+		return err
+	case isMissing(err):
+		return ErrMissing
+	case code(err) == "NoSuchBucket":
+		return fault.NotFound.Errorf("the bucket %s does not exist: create it first", b.name)
+	case status == http.StatusUnauthorized, status == http.StatusForbidden, code(err) == "ExpiredToken", code(err) == "InvalidToken":
+		return fault.Refused.Errorf("the credentials were refused (%s): check the AWS_* settings and the bucket's policy", summary(err))
+	case status == http.StatusMovedPermanently, code(err) == "AuthorizationHeaderMalformed":
+		return fault.Usage.Errorf("the bucket is in another region (%s): set AWS_REGION", summary(err))
+	case status == http.StatusNotImplemented:
+		return fault.Other.Errorf("the store lacks something that Loam needs, such as conditional writes (%s)", summary(err))
+	case errors.As(err, &certificate):
+		return fault.Unreachable.Errorf("%v: set AWS_CA_BUNDLE if the store has its own authority", certificate)
+	case status == http.StatusConflict, status == http.StatusRequestTimeout, status == http.StatusTooManyRequests,
+		code(err) == "RequestTimeout", code(err) == "IncompleteBody":
+		return nil
+	case status >= 300 && status < 500:
+		return fault.Other.Errorf("the store refused the request (%s)", summary(err))
+	}
+	return nil
+}
+
+func isMissing(err error) bool { return code(err) == "NoSuchKey" }
+
+func status(err error) int {
+	var reply interface{ HTTPStatusCode() int }
+	if errors.As(err, &reply) {
+		return reply.HTTPStatusCode()
+	}
+	return 0
+}
+
+func code(err error) string {
+	var refusal smithy.APIError
+	if errors.As(err, &refusal) {
+		return refusal.ErrorCode()
+	}
+	return ""
+}
+
+// summary is the cause of a failure without the SDK's layers around it.
+func summary(err error) string {
+	var refusal smithy.APIError
+	var transport *url.Error
+	switch {
+	case errors.As(err, &refusal):
+		return fmt.Sprintf("HTTP %d %.200q", status(err), refusal.ErrorCode()+": "+refusal.ErrorMessage())
+	case errors.As(err, &transport):
+		return transport.Err.Error()
+	}
+	return err.Error()
+}
