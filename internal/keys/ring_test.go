@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/loamfs/loam/internal/alloctest"
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
 )
@@ -70,4 +71,30 @@ func TestAMissingMasterKeyIsNeverReplaced(t *testing.T) {
 	if _, err := Open(dir, true); !errors.Is(err, fault.Damaged) {
 		t.Fatalf("got %v", err)
 	}
+}
+
+// FuzzKeyFiles gives its input as a master key, as an owner's file, and as what such a file wraps.
+func FuzzKeyFiles(f *testing.F) {
+	dir := disk.At(f.TempDir())
+	ring, err := Open(dir, true)
+	if err != nil {
+		f.Fatal(err)
+	}
+	f.Add(encodeMaster(make([]byte, secretSize)))
+	f.Add(append(make([]byte, secretSize+8), "\x04acme\x03bob"...))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		wrapped := append(ownerFormat.Header(), ring.master.Seal(content, []byte("wrapped"))...)
+		for name, stored := range map[string][]byte{masterFile: content, "plain": content, "wrapped": wrapped} {
+			if err := os.WriteFile(dir.Path(name), stored, 0o600); err != nil {
+				t.Fatal(err)
+			}
+		}
+		alloctest.Bound(t, len(content), func() {
+			_, _ = openMaster(dir, false)
+			_ = ring.load("wrapped")
+			if ring.load("plain") == nil {
+				t.Fatal("a key that the master never wrapped was taken")
+			}
+		})
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/loamfs/loam/internal/alloctest"
 	"github.com/loamfs/loam/internal/fault"
 )
 
@@ -64,4 +65,18 @@ func TestParsePairs(t *testing.T) {
 			t.Errorf("ParsePairs(%.40q): %v", items, err)
 		}
 	}
+}
+
+func FuzzParse(f *testing.F) {
+	for _, seed := range []string{"demo@latest~2:/workspace/a", "drive/data@v1", "memories/a@example.org@v1:/notes"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		alloctest.Bound(t, len(text), func() {
+			name, _ := SplitPath(text)
+			if r, err := Parse(name); err == nil && r.String() != name {
+				t.Fatalf("%q was read as %+v", name, r)
+			}
+		})
+	})
 }

@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/loamfs/loam/cas"
+	"github.com/loamfs/loam/internal/alloctest"
 	"github.com/loamfs/loam/internal/blobtest"
 )
 
@@ -109,8 +110,10 @@ func FuzzNode(f *testing.F) {
 	seed, _ := encodeNode(0, []Entry{{Key: "a", Value: "1"}, {Key: "b", Ref: cas.DecodeRef(strings.Repeat("n", cas.NameSize), "")}})
 	f.Add(string(seed))
 	f.Fuzz(func(t *testing.T, content string) {
-		if n, err := decodeNode(content); err == nil && totalSize(n.appendEntries(nil)) > 2*len(content) {
-			t.Fatal("the entries outgrow their node")
-		}
+		alloctest.Bound(t, len(content), func() {
+			if n, err := decodeNode(content); err == nil && totalSize(n.appendEntries(nil)) > 2*len(content) {
+				t.Fatal("the entries outgrow their node")
+			}
+		})
 	})
 }
