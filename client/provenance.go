@@ -21,7 +21,7 @@ type Observed struct {
 	Producer           Producer  `json:"producer"`
 	Snapshot           string    `json:"snapshot,omitempty" doc:"Absent, like the path, for bytes saved through the API."`
 	Path               string    `json:"path,omitempty"`
-	TranscriptPosition int64     `json:"transcript_position" doc:"How many entries the transcript had."`
+	TranscriptPosition int64     `json:"transcript_position" doc:"How many entries had been appended to the transcript."`
 	Inputs             []Input   `json:"inputs,omitempty" doc:"What the inputs held. That they were used is a claim."`
 	Policy             Decision  `json:"policy"`
 }

@@ -14,11 +14,12 @@ type TurnRequest struct {
 
 // Turn is the end of a turn.
 type Turn struct {
-	Snapshot    string     `json:"snapshot" doc:"Its id."`
-	Ref         string     `json:"ref" doc:"The snapshot as a full REF."`
-	Artifacts   []Artifact `json:"artifacts" doc:"The outputs that differed from their newest version."`
-	Refused     []Refusal  `json:"refused" doc:"The outputs that were not promoted: the first 100."`
-	MoreRefused int        `json:"more_refused,omitempty" doc:"How many more there were."`
+	Snapshot           string     `json:"snapshot" doc:"Its id."`
+	Ref                string     `json:"ref" doc:"The snapshot as a full REF."`
+	TranscriptPosition int64      `json:"transcript_position" doc:"How many entries had been appended to the snapshot's transcript."`
+	Artifacts          []Artifact `json:"artifacts" doc:"The outputs that differed from their newest version."`
+	Refused            []Refusal  `json:"refused" doc:"The outputs that were not promoted: the first 100."`
+	MoreRefused        int        `json:"more_refused,omitempty" doc:"How many more there were."`
 }
 
 // Refusal says why an output was not promoted.

@@ -259,6 +259,23 @@ func (h *History) Unsaved() bool {
 func (h *History) Configure(settings []byte, add map[string]store.State) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	return h.configureLocked(settings, add)
+}
+
+// EnsureVolume returns a live volume, which it adds, empty, if the history lacks it.
+func (h *History) EnsureVolume(path string) (v *store.Volume, err error) {
+	if v := h.Volume(path); v != nil {
+		return v, nil
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.Volume(path) == nil {
+		err = h.configureLocked(h.Info().Settings, map[string]store.State{path: {}})
+	}
+	return h.Volume(path), err
+}
+
+func (h *History) configureLocked(settings []byte, add map[string]store.State) error {
 	next := h.nextHead()
 	next.Info.Settings = settings
 	var added int64

@@ -30,8 +30,13 @@ type receipt[T any] struct {
 	Outcome T         `cbor:"2,keyasint"`
 }
 
+// putter is a transaction on a book, or whatever else commits facts together with an effect.
+type putter interface {
+	Put(table, group, key string, value any)
+}
+
 // Note adds the request's outcome to the record that gives it effect.
-func (o Once) Note(tx *LedgerTx, outcome any) {
+func (o Once) Note(tx putter, outcome any) {
 	if o != "" {
 		key, request, _ := strings.Cut(string(o), ".")
 		tx.Put(tableRequest, "", key, request)

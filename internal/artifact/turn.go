@@ -42,6 +42,7 @@ type outcome struct {
 	Artifacts []string         `cbor:"2,keyasint,omitempty"`
 	Refused   []client.Refusal `cbor:"3,keyasint,omitempty"`
 	Unlisted  int              `cbor:"4,keyasint,omitempty"` // Refusals past maxRefusals.
+	Position  int64            `cbor:"5,keyasint,omitempty"` // Of the transcript.
 }
 
 // Turn snapshots the sandbox r, and promotes each of its outputs that differs from its newest version.
@@ -62,7 +63,7 @@ func (s *Store) Turn(ctx context.Context, c Caller, r ref.Ref, req client.TurnRe
 		}
 		records, err := loadAll(p.personal, done.Artifacts)
 		ended = client.Turn{
-			Snapshot: string(done.Snapshot), Ref: r.At(string(done.Snapshot)).String(),
+			Snapshot: string(done.Snapshot), Ref: r.At(string(done.Snapshot)).String(), TranscriptPosition: done.Position,
 			Artifacts: s.describeAll(c, records), Refused: append([]client.Refusal{}, done.Refused...), MoreRefused: done.Unlisted,
 		}
 		sortByName(ended.Artifacts)
@@ -132,7 +133,11 @@ func unlessGone(err error) error {
 
 // promoteOutputs can be repeated after any failure: what it has published no longer differs.
 func (s *Store) promoteOutputs(ctx context.Context, p *promotion, t turn) (outcome, error) {
-	done := outcome{Snapshot: t.Snapshot}
+	position, err := p.source.TranscriptPosition()
+	done := outcome{Snapshot: t.Snapshot, Position: position}
+	if err != nil {
+		return done, err
+	}
 	for _, file := range t.Excluded {
 		done.refuse(file, sandbox.ErrExcluded(file))
 	}

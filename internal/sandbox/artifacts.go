@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/transcript"
 	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
@@ -34,7 +35,7 @@ func (m *Manager) UseArtifacts(artifacts Artifacts) { m.artifacts = artifacts }
 func (m *Manager) Policy() *policy.Policy { return m.policy }
 
 func (m *Manager) unrecordedArtifacts(ctx context.Context, st *state) ([]client.Artifact, error) {
-	position, err := st.transcriptPosition()
+	position, err := transcript.Position(st.transcript())
 	if err != nil {
 		return nil, err
 	}

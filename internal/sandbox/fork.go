@@ -178,6 +178,9 @@ func (m *Manager) forkTemplate(source *state, req client.ForkRequest) (snapshot.
 	sameUser := spec.User == source.info.User
 	if sameUser {
 		spec.Lineage = source.info.Lineage
+		if conversation, has := source.snapshot.Volumes[snapshot.TranscriptVolume]; has {
+			spec.Volumes[snapshot.TranscriptVolume] = conversation
+		}
 	}
 	s, err := source.withoutGoneReaders()
 	if err != nil {

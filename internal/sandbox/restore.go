@@ -126,11 +126,8 @@ func planRestore(source, live *state, req client.RestoreRequest) (*edits, error)
 			return nil, err
 		}
 	}
-	// A conversation goes with its files, and never to another lineage.
-	if whole && !req.KeepTranscript && source.info.Lineage == live.info.Lineage && live.history.Volume(snapshot.TranscriptVolume) != nil {
-		all.add(snapshot.TranscriptVolume, func(e *snapshot.Edit) error {
-			return e.Set(snapshot.TranscriptVolume, source.snapshot.Volumes[snapshot.TranscriptVolume])
-		})
+	if whole && !req.KeepTranscript {
+		return all, all.addTranscript(source, live)
 	}
 	return all, nil
 }

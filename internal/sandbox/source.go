@@ -9,6 +9,7 @@ import (
 
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/internal/transcript"
 	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
@@ -35,8 +36,8 @@ func (s Source) Snapshot() snapshot.ID { return snapshot.ID(s.st.ref.Snapshot) }
 // Disposable reports whether the sandbox goes when it is unmounted.
 func (s Source) Disposable() bool { return s.st.settings.Ephemeral }
 
-// TranscriptPosition returns how many entries the transcript has.
-func (s Source) TranscriptPosition() (int64, error) { return s.st.transcriptPosition() }
+// TranscriptPosition returns how many entries have been appended to the transcript.
+func (s Source) TranscriptPosition() (int64, error) { return transcript.Position(s.st.transcript()) }
 
 // Take snapshots a live source, which then shows that snapshot.
 func (s Source) Take(req snapshot.Request) error {
