@@ -96,6 +96,14 @@ type Mount struct {
 	Flags    []string          `json:"flags" doc:"Arguments for docker or podman that bind the routes and the control directory."`
 	Env      map[string]string `json:"env"`
 	Image    string            `json:"image,omitempty"`
+	Unsettled
+}
+
+// Unsettled is what an agent that resumes should reconcile before it goes on.
+type Unsettled struct {
+	PendingOps          []Op       `json:"pending_ops" doc:"The operations of the sandbox and its forks that were begun and have no outcome."`
+	UnrecordedArtifacts []Artifact `json:"unrecorded_artifacts" doc:"Of each name, the last version that the sandbox made, if the transcript's position is not past that version's."`
+	Incomplete          string     `json:"incomplete,omitempty" doc:"Why those two lists may lack something."`
 }
 
 // UnmountRequest names what to unmount.

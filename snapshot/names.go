@@ -151,9 +151,13 @@ func (l *Library) firstHead(key *keys.Key, id ID) (first head, err error) {
 	if err != nil || !found {
 		return first, cmp.Or(err, fault.NotFound.Errorf("sandbox or drive %s has been removed", id))
 	}
-	encoded, ok := key.Unseal(b.Sealed, []byte(id))
+	return b.open(key)
+}
+
+func (b birth) open(key *keys.Key) (first head, err error) {
+	encoded, ok := key.Unseal(b.Sealed, []byte(b.ID))
 	if !ok {
-		return first, fault.Damaged.Errorf("the first record of %s is damaged", id)
+		return first, fault.Damaged.Errorf("the first record of %s is damaged", b.ID)
 	}
 	return first, catalog.Unmarshal(encoded, &first)
 }

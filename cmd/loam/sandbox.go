@@ -86,6 +86,7 @@ func mountAt(in *invocation, c *client.Client) error {
 			words[i] = shellWord(word)
 		}
 		p.linef("flags for docker or podman:\n  %s", strings.Join(words, " "))
+		p.unsettled(m.Unsettled)
 	})
 }
 
@@ -105,7 +106,10 @@ func attach(in *invocation, c *client.Client) error {
 	if err != nil {
 		return err
 	}
-	return in.print(m, func(p *page) { p.linef("attached %s to the container of process %d (%s)", req.Sandbox, pid, m.Source) })
+	return in.print(m, func(p *page) {
+		p.linef("attached %s to the container of process %d (%s)", req.Sandbox, pid, m.Source)
+		p.unsettled(m.Unsettled)
+	})
 }
 
 func create(in *invocation, c *client.Client) error {

@@ -25,7 +25,7 @@ type row struct {
 
 var isolationTable = func() map[string]row {
 	table := map[string]row{}
-	for _, rows := range []map[string]row{sandboxRows, historyRows, filesRows, transferRows, artifactRows, transcriptRows, upkeepRows} {
+	for _, rows := range []map[string]row{sandboxRows, historyRows, filesRows, transferRows, artifactRows, transcriptRows, operationRows, upkeepRows} {
 		maps.Copy(table, rows)
 	}
 	return table
@@ -63,6 +63,9 @@ func isolationWorld(t *testing.T, f *fixture) []column {
 	populate := func(c *client.Client, name, user string, entries ...policy.Entry) string {
 		must(c.Create(ctx, client.OpenRequest{Sandbox: name, Options: client.Options{User: user, Manifest: manifestOf(entries...)}}))
 		must(c.Snapshot(ctx, client.SnapshotRequest{Ref: name, Name: "v1"}))
+		for _, key := range []string{"commits", "fails"} {
+			must(c.BeginOp(ctx, client.OpRequest{Sandbox: name, Key: key}))
+		}
 		return must(c.Promote(ctx, client.PromoteRequest{Sandbox: name, Path: report})).ID
 	}
 	hostDir, links := t.TempDir(), t.TempDir()
@@ -113,6 +116,9 @@ func everything(t *testing.T, f *fixture) string {
 	for _, c := range []*client.Client{f.host, client.New(f.socket, "other")} {
 		for _, entry := range must(c.List(t.Context(), "")) {
 			all = append(all, entry, must(c.Log(t.Context(), client.LogRequest{Ref: entry.Ref})))
+			if entry.Kind == "sandbox" {
+				all = append(all, must(c.ListOps(t.Context(), client.OpFilter{Sandbox: entry.Ref})), must(c.ListStreams(t.Context(), entry.Ref, "")))
+			}
 		}
 		all = append(all, must(c.ListArtifacts(t.Context(), client.ArtifactFilter{User: "alice"})), must(c.ListArtifacts(t.Context(), client.ArtifactFilter{User: "bob"})))
 	}

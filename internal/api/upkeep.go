@@ -7,6 +7,7 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
+	"github.com/loamfs/loam/internal/operation"
 	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
@@ -20,6 +21,9 @@ func (s *Server) upkeepRoutes() {
 			}
 			ctx.Value(releaseKey{}).(func())() // Or this request would keep what the collection's first seal gives up.
 			collected, err := s.Library.Collect(ctx, snapshot.CollectOptions{DryRun: req.DryRun, Grace: grace})
+			if err == nil && !req.DryRun {
+				err = operation.Collect(s.Library)
+			}
 			return describeCollected(collected, req.DryRun, s.Library.StoredBytes()), err
 		})
 	handleBody(s, route{"check", http.MethodPost, "/check", hostOnly, "Verify what every tenant has stored"},

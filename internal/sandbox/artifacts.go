@@ -39,6 +39,5 @@ func (m *Manager) unrecordedArtifacts(ctx context.Context, st *state) ([]client.
 	if err != nil {
 		return nil, err
 	}
-	unrecorded, err := m.artifacts.Unrecorded(ctx, st.tenant, st.ref.Name, position)
-	return orEmpty(unrecorded), err
+	return m.artifacts.Unrecorded(ctx, st.tenant, st.ref.Name, position)
 }

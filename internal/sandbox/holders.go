@@ -18,7 +18,7 @@ func (m *Manager) hold(ctx context.Context, req request, dir string, keep func(*
 	if err != nil {
 		return client.Mount{}, err
 	} else if first.Mount != "" {
-		return m.mountedBefore(first, dir)
+		return m.mountedBefore(ctx, first, dir)
 	}
 	mt, source, err := m.bringUp(ctx, req, dir)
 	if err != nil {
@@ -34,7 +34,7 @@ func (m *Manager) hold(ctx context.Context, req request, dir string, keep func(*
 	if retried {
 		source = first.Source
 	}
-	return mt.describe(source, exposed), m.note(req.tenant, req.once, opened{Source: source, Mount: mt.ID})
+	return mt.describe(ctx, source, exposed), m.note(req.tenant, req.once, opened{Source: source, Mount: mt.ID})
 }
 
 // lockRequest checks a request and takes its sandbox's name lock.

@@ -200,7 +200,9 @@ func (im *importer) commit(limits Limits) (client.Imported, error) {
 			}
 			return err
 		},
-		Outcome: func(done snapshot.Rewritten) any { return im.describe(im.st.receiptOfRewrite(done), noted(im.result.Kept)) },
+		Outcome: func(done snapshot.Rewritten) any {
+			return im.describe(im.st.receiptOfRewrite(done), noted(im.result.Kept))
+		},
 	}, limits)
 	if err != nil {
 		return client.Imported{}, err

@@ -216,10 +216,11 @@ func (m *Manager) publish(mt *mounted) error {
 }
 
 // describe reports a mount as it is shown at one of its directories.
-func (mt *mounted) describe(source client.Source, exposed mount.Exposed) client.Mount {
+func (mt *mounted) describe(ctx context.Context, source client.Source, exposed mount.Exposed) client.Mount {
 	s := mt.state.settings
 	result := client.Mount{Sandbox: mt.Name.Name, Snapshot: string(mt.Snapshot), User: mt.state.info.User, Source: source,
-		Dir: exposed.Dir, Owner: mt.Owner, Flags: mount.Flags(exposed.Binds), Env: s.Env, Image: s.Image}
+		Dir: exposed.Dir, Owner: mt.Owner, Flags: mount.Flags(exposed.Binds), Env: s.Env, Image: s.Image,
+		Unsettled: mt.state.manager.unsettled(ctx, mt.state)}
 	if result.Env == nil {
 		result.Env = map[string]string{}
 	}

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"context"
 	"slices"
 
 	"github.com/loamfs/loam/client"
@@ -71,13 +72,13 @@ func (m *Manager) createdBefore(req request) (bool, error) {
 }
 
 // mountedBefore describes the mount that an earlier attempt made, as it is shown at dir.
-func (m *Manager) mountedBefore(first opened, dir string) (client.Mount, error) {
+func (m *Manager) mountedBefore(ctx context.Context, first opened, dir string) (client.Mount, error) {
 	for _, mt := range m.mountsWhere(func(mt *mounted) bool { return mt.ID == first.Mount }) {
 		exposed, shown := mt.Dirs[dir]
 		if !shown {
 			exposed = mt.Exposed
 		}
-		return mt.describe(first.Source, exposed), nil
+		return mt.describe(ctx, first.Source, exposed), nil
 	}
 	return client.Mount{}, fault.Conflict.Errorf("the mount that this idempotency key made has ended since; mount again with a new key")
 }

@@ -1,0 +1,27 @@
+package snapshot
+
+import "github.com/loamfs/loam/internal/keys"
+
+// Ledgers returns the ledger of every user and every tenant.
+func (l *Library) Ledgers() (all []*Ledger) {
+	for _, key := range l.ring.All() {
+		all = append(all, l.ledgerOf(key))
+	}
+	return all
+}
+
+// Lineages returns those of a ledger's owner that have a history. It reads one instant of the
+// tenant's ledger, so a fork whose origin is removed meanwhile cannot hide a lineage, as it could from List.
+func (l *Library) Lineages(of *Ledger) (map[ID]bool, error) {
+	births, err := Facts[birth](l.ledgerOf(l.ring.Find(of.key.Tenant, "")), tableBirth, "")
+	living := map[ID]bool{}
+	for i := 0; i < len(births) && err == nil; i++ {
+		var owner keys.Owner
+		if _, owner, err = births[i].ID.stream(); err == nil && owner == of.key.Owner {
+			var first head
+			first, err = births[i].open(of.key)
+			living[first.Info.Lineage] = true
+		}
+	}
+	return living, err
+}
