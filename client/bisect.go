@@ -11,11 +11,11 @@ type StepsRequest struct {
 	Bad  string `json:"bad" doc:"A ref that descends from it."`
 }
 
-// Step is a snapshot, and how to try a command on it.
+// Step is a snapshot to try a command on, with the option Trial.
 type Step struct {
-	Ref     string  `json:"ref"`
-	Name    string  `json:"name" doc:"Empty for an automatic snapshot."`
-	Options Options `json:"options" doc:"They start a throwaway copy. For a user's memories, which no sandbox starts from, they have no from."`
+	Ref  string `json:"ref"`
+	Name string `json:"name" doc:"Empty for an automatic snapshot."`
+	User string `json:"user" doc:"Empty for a drive of the tenant."`
 }
 
 // Steps returns the snapshots from one to the other, oldest first and with both ends.

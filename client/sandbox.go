@@ -55,6 +55,7 @@ type Options struct {
 	Secrets   map[string][]byte `json:"secrets,omitempty" doc:"Files of /secrets, by name."`
 	Memories  MemoriesMode      `json:"memories,omitempty" enum:"shared,ro,fork"`
 	Ephemeral bool              `json:"ephemeral,omitempty" doc:"Remove the fresh sandbox when it is unmounted."`
+	Trial     bool              `json:"trial,omitempty" doc:"With ephemeral and from: start as a fork does, with private copies of the shared volumes, as bisect does."`
 }
 
 // OpenRequest names a sandbox to create or resume.

@@ -36,7 +36,8 @@ func transferCommands() []command {
 		{
 			name: "bisect", operands: "GOOD BAD", runsCommand: true, summary: "find the first snapshot on which a command fails",
 			example: "loam bisect demo@v1 demo -- make test", action: withDaemon(interruptible(bisectHistory)),
-			flags: []cli.Flag{option("image", "run the command in a container of `IMAGE`"), option("runtime", "the container `ENGINE`: podman or docker")},
+			flags: []cli.Flag{option("image", "run the command in a container of `IMAGE`"), option("runtime", "the container `ENGINE`: podman or docker"),
+				option("user", "the `USER` whose sandboxes try a drive of the tenant")},
 		},
 	}
 }
@@ -143,17 +144,22 @@ func (in *invocation) unpack(destination string, tar io.Reader) error {
 	return in.print(map[string]any{"path": destination, "format": archive.Directory, "entries": done.Entries, "lost": done.Lost}, func(p *page) {
 		p.linef("exported %d entries to %s", done.Entries, plain(destination))
 		if done.Lost > 0 {
-			p.linef("left out %d devices and extended attributes that you cannot make there; a tar file keeps them", done.Lost)
+			p.linef("left out %d privileges, and devices or extended attributes that you cannot make there; a tar file keeps them", done.Lost)
 		}
 	})
 }
 
 func bisectHistory(in *invocation, c *client.Client) error {
+	user, err := in.user()
+	if err != nil {
+		return err
+	}
 	steps, err := c.Steps(in.ctx, client.StepsRequest{Good: in.operand(0), Bad: in.operand(1)})
 	if err != nil {
 		return err
 	}
 	result, err := bisect.Search(steps, func(step client.Step) (status int, err error) {
+		step.User = cmp.Or(user, step.User)
 		err = bisect.OnFork(in.ctx, c, step, func(fork client.RunStarted) error {
 			spec := specOf(fork)
 			spec.Command, spec.Image, spec.Runtime = in.tail, cmp.Or(in.String("image"), spec.Image), in.String("runtime")

@@ -66,7 +66,9 @@ func (m *Manager) create(ctx context.Context, req request) error {
 	}
 	spec := snapshot.Spec{Name: nameOf(req.tenant, req.ref), User: user, Volumes: map[string]store.State{}}
 	s, err := m.freshSettings(req, user)
-	if err == nil && req.from != nil {
+	if err == nil && req.Trial {
+		s, err = m.inheritForTrial(&spec, s, *req.from)
+	} else if err == nil && req.from != nil {
 		s, err = m.inherit(&spec, s, *req.from)
 	}
 	if err == nil {

@@ -65,6 +65,8 @@ func (req request) checkCombination() error {
 	switch {
 	case req.ref.Snapshot != "" && changes:
 		return fault.Usage.Errorf("a snapshot is mounted as it was taken; to change it, start a new sandbox with --from %s", req.ref)
+	case req.Trial && (req.From == "" || !req.Ephemeral || req.Manifest != nil || len(req.Drives) > 0):
+		return fault.Usage.Errorf("a trial is an ephemeral copy of a state as it was; give from and ephemeral, and no manifest or drive")
 	case req.Existing && req.Ephemeral:
 		return fault.Usage.Errorf("an ephemeral sandbox is always a fresh one; leave out --existing or --ephemeral")
 	}

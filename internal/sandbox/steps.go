@@ -7,7 +7,6 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/ref"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 
@@ -49,11 +48,8 @@ func (m *Manager) Steps(tenant string, goodRef, badRef ref.Ref) ([]client.Step, 
 			if !later.Has(info.ID, snap.Number) || !followsGood(&snap) {
 				continue
 			}
-			step, err := stepOf(info, snap)
-			if err != nil {
-				return nil, err
-			}
-			steps, later = append(steps, step), snap.Ancestry
+			r := ref.Ref{Kind: ref.Kind(info.Name.Kind), Name: info.Name.Name, Snapshot: string(snap.ID)}
+			steps, later = append(steps, client.Step{Ref: r.String(), Name: snap.Name, User: info.User}), snap.Ancestry
 		}
 	}
 	slices.Reverse(steps)
@@ -76,25 +72,4 @@ func (st *state) originsUpTo(last *snapshot.History) (histories []*snapshot.Hist
 		st.acquired = append(st.acquired, h)
 	}
 	return append(histories, last), nil
-}
-
-// stepOf attaches each drive read-only and as the snapshot saw it, so that a trial changes none.
-func stepOf(info snapshot.Info, snap snapshot.Snapshot) (client.Step, error) {
-	s, err := decodeSettings(snap.Settings)
-	r := ref.Ref{Kind: ref.Kind(info.Name.Kind), Name: info.Name.Name, Snapshot: string(snap.ID)}
-	options := client.Options{User: info.User, Owner: s.Owner, Memories: client.MemoriesReadOnly, Ephemeral: true}
-	if r.Kind != ref.Memories {
-		options.From = r.String()
-	}
-	for _, route := range s.Routes {
-		if route.Backend != policy.Drive || route.Path == policy.Workspace && isWritableDrive(route) {
-			continue
-		}
-		drive := client.Drive{Path: route.Path, ReadOnly: true}
-		if drive.Name, drive.Snapshot = route.Drive(); drive.Snapshot == "" {
-			drive.Snapshot = string(snap.Linked[route.Path].Snapshot)
-		}
-		options.Drives = append(options.Drives, drive)
-	}
-	return client.Step{Ref: r.String(), Name: snap.Name, Options: options}, err
 }
