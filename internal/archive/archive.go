@@ -103,16 +103,23 @@ func (e *Entry) Failed(err error) error {
 }
 
 func cleanName(name string) (string, error) {
-	switch {
-	case path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), ".."):
+	if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
 		return "", fault.Usage.Errorf("the archive's %.300q leads out of the target; make the archive with relative names and no \"..\"", name)
-	case len(name) > maxPath:
-		return "", fault.Usage.Errorf("the archive's %.100q is longer than the %d bytes that a path may have; shorten it", name, maxPath)
 	}
-	return path.Clean(name), nil
+	name = path.Clean(name)
+	return name, checkLength(name)
 }
 
-// travels leaves out access control lists, which nothing would enforce, and labels that mean something only on one host.
+func checkLength(name string) error {
+	if len(name) > maxPath {
+		return fault.Usage.Errorf("the path that begins %.100q is longer than the %d bytes that one may have; shorten it", name, maxPath)
+	}
+	return nil
+}
+
+// travels leaves out access control lists, which nothing would enforce, labels that
+// mean something only on one host, and the attributes of other systems than Linux.
 func travels(xattr string) bool {
-	return !strings.HasPrefix(xattr, "system.") && xattr != "security.selinux"
+	space, _, _ := strings.Cut(xattr, ".")
+	return space == "user" || space == "trusted" || space == "security" && xattr != "security.selinux"
 }

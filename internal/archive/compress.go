@@ -3,6 +3,7 @@ package archive
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"strings"
 
@@ -81,14 +82,36 @@ func Pipe(write func(io.Writer) error) io.ReadCloser {
 	return r
 }
 
+var gzipMagic = []byte{0x1f, 0x8b}
+
+// gzipMembers ends after the last member, where a gzip.Reader would fail on
+// the zeros with which bsdtar pads what it writes to a pipe.
+type gzipMembers struct {
+	*gzip.Reader
+	in *bufio.Reader
+}
+
+func (g gzipMembers) Read(p []byte) (int, error) {
+	g.Multistream(false)
+	n, err := g.Reader.Read(p)
+	if errors.Is(err, io.EOF) {
+		if next, _ := g.in.Peek(len(gzipMagic)); bytes.Equal(next, gzipMagic) {
+			err = g.Reset(g.in)
+		}
+	}
+	return n, err
+}
+
 func decompress(in *bufio.Reader) (io.ReadCloser, error) {
 	magic, _ := in.Peek(4) // The tar reader reports what is too short.
 	switch {
-	case bytes.HasPrefix(magic, []byte{0x1f, 0x8b}):
-		return gzip.NewReader(in)
+	case bytes.HasPrefix(magic, gzipMagic):
+		member, err := gzip.NewReader(in)
+		return gzipMembers{member, in}, err
 	// pzstd starts with a skippable frame.
 	case bytes.Equal(magic, []byte{0x28, 0xb5, 0x2f, 0xfd}), bytes.Equal(magic, []byte{0x50, 0x2a, 0x4d, 0x18}):
-		decoder, err := zstd.NewReader(in, zstd.WithDecoderMaxWindow(maxZstdWindow))
+		// With a magic number's worth of zeros added, padding of any length ends in ErrMagicMismatch.
+		decoder, err := zstd.NewReader(io.MultiReader(in, bytes.NewReader(zeros[:4])), zstd.WithDecoderMaxWindow(maxZstdWindow))
 		if err != nil {
 			return nil, err
 		}

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/klauspost/compress/zstd"
 	"golang.org/x/sys/unix"
 
 	"github.com/loamfs/loam/internal/fault"
@@ -119,13 +120,19 @@ func (r *reader) end() error {
 	if !bytes.Equal(r.headers, zeros[:]) {
 		return unreadable(io.ErrUnexpectedEOF)
 	}
-	switch _, err := io.CopyN(io.Discard, r.in, maxPadding); {
-	case err == nil:
-		return unreadable(errors.New("more follows its end"))
-	case !errors.Is(err, io.EOF):
-		return unreadable(err)
+	block := make([]byte, len(zeros))
+	for padding := 0; padding < maxPadding; {
+		n, err := r.in.Read(block)
+		switch padding += n; {
+		case !bytes.Equal(block[:n], zeros[:n]):
+			padding = maxPadding
+		case errors.Is(err, io.EOF), errors.Is(err, zstd.ErrMagicMismatch):
+			return nil
+		case err != nil:
+			return unreadable(err)
+		}
 	}
-	return nil
+	return fault.Usage.Errorf("more follows the end of the archive, and would be lost; import archives one at a time")
 }
 
 // entry returns nil for a header that is no file, such as the commit that git archive notes.

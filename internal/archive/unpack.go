@@ -20,13 +20,13 @@ import (
 // Unpacked says what Unpack did.
 type Unpacked struct {
 	Entries int
-	// Lost counts the devices and the extended attributes that this user, or this filesystem, cannot have.
+	// Lost counts the files' privileges, and the devices and extended attributes that this user, or this filesystem, cannot have.
 	Lost int
 }
 
-// RefuseLink fails if a destination is a symbolic link.
+// RefuseLink fails if a destination is a symbolic link, with or without a slash after it.
 func RefuseLink(destination string) error {
-	if info, err := os.Lstat(destination); err == nil && info.Mode().Type() == fs.ModeSymlink {
+	if info, err := os.Lstat(path.Clean(destination)); err == nil && info.Mode().Type() == fs.ModeSymlink {
 		return throughLink(destination)
 	}
 	return nil
@@ -153,8 +153,18 @@ func (u *unpacker) add(e *Entry) error {
 		} else if err != nil {
 			return err
 		}
+		u.dropPrivileges(e)
 		return u.describe(file, e)
 	})
+}
+
+// dropPrivileges keeps a program that an agent wrote from running with the rights of whoever exported it.
+func (u *unpacker) dropPrivileges(e *Entry) {
+	const setID, capabilities = syscall.S_ISUID | syscall.S_ISGID, "security.capability"
+	if _, capable := e.Xattrs[capabilities]; capable || e.Mode&setID != 0 {
+		e.Mode, u.Lost = e.Mode&^setID, u.Lost+1
+		delete(e.Xattrs, capabilities)
+	}
 }
 
 // inParent gives use a short path to a name, whose directory was reached without leaving the destination.
@@ -186,7 +196,7 @@ func (u *unpacker) create(name string, e *Entry) error {
 	return errors.Join(err, file.Close())
 }
 
-// describe sets the owner first, which clears privileges, and the mode after the attributes, which need write access.
+// describe sets the mode after the attributes, which need write access.
 func (u *unpacker) describe(file string, e *Entry) error {
 	if os.Geteuid() == 0 && (e.UID != 0 || e.GID != 0) {
 		if err := unix.Lchown(file, int(e.UID), int(e.GID)); err != nil {

@@ -31,6 +31,9 @@ func Write(w io.Writer, tree Source, sockets bool) error {
 			leftOut[e.Name] = true
 			return nil
 		}
+		if err := checkLength(e.Name); err != nil {
+			return err
+		}
 		return e.Failed(writeEntry(out, e))
 	})
 	if err != nil {

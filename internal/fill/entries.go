@@ -12,7 +12,8 @@ import (
 
 // Entries reads a file, or a directory and all below it, from a volume that does
 // not change. The top has the given name, and the symbolic owner becomes root.
-func Entries(volume *store.Volume, top store.Attr, name string) archive.Source {
+// A name that is hidden is left out, with all below it.
+func Entries(volume *store.Volume, top store.Attr, name string, hidden func(name string) bool) archive.Source {
 	return func(visit func(*archive.Entry) error) error {
 		firstNames := map[store.Ino]string{}
 		// A tree can be too deep to recurse into.
@@ -36,7 +37,9 @@ func Entries(volume *store.Volume, top store.Attr, name string) archive.Source {
 			}
 			first := len(stack)
 			err := volume.List(next.Ino, func(name string, a store.Attr) bool {
-				stack = append(stack, store.DirEntry{Name: path.Join(next.Name, name), Attr: a})
+				if name = path.Join(next.Name, name); !hidden(name) {
+					stack = append(stack, store.DirEntry{Name: name, Attr: a})
+				}
 				return true
 			})
 			if err != nil {

@@ -7,7 +7,9 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"maps"
 	"path"
+	"slices"
 	"syscall"
 	"time"
 
@@ -64,11 +66,11 @@ type Filler struct {
 	// dirs has every directory that was passed, by its path from "/".
 	dirs map[string]store.Ino
 	// described has the directories that were entries. Their times are set last, since adding to one moves its time.
-	described []directory
+	described map[string]directory
 	// claimed has the files with several names that an entry has taken for its own.
 	claimed map[store.Ino]bool
 	// files has the paths that Replay copies.
-	files []string
+	files map[string]bool
 	// made is the directory that Begin made, if it made one.
 	made           string
 	changes        int
@@ -76,14 +78,14 @@ type Filler struct {
 }
 
 type directory struct {
-	path    string
 	entry   archive.Entry
 	changed bool
 }
 
 // New returns a filler. It ends with Finish.
 func New(volume *store.Volume) *Filler {
-	return &Filler{volume: volume, dirs: map[string]store.Ino{"/": store.Root}, claimed: map[store.Ino]bool{}}
+	return &Filler{volume: volume, dirs: map[string]store.Ino{"/": store.Root},
+		described: map[string]directory{}, claimed: map[store.Ino]bool{}, files: map[string]bool{}}
 }
 
 // Changes returns how many entries differed from what the volume had.
@@ -152,9 +154,9 @@ func (f *Filler) Add(name string, e *archive.Entry) error {
 		return explain(err)
 	}
 	if e.IsDir() {
-		f.dirs[name], f.described = n.Ino, append(f.described, directory{name, *e, n.changed})
+		f.dirs[name], f.described[name] = n.Ino, directory{*e, n.changed || f.described[name].changed}
 	} else if n.changed {
-		f.files = append(f.files, name)
+		f.files[name] = true
 	}
 	if n.changed {
 		f.changes++
@@ -179,7 +181,7 @@ func (f *Filler) Link(name, to string) error {
 	if err = f.remove(at, existing); err == nil {
 		err = f.volume.Link(daemon, source.Ino, at)
 	}
-	f.files, f.changes = append(f.files, to, name), f.changes+1
+	f.files[to], f.files[name], f.changes = true, true, f.changes+1
 	return explain(err)
 }
 
@@ -205,8 +207,8 @@ func explain(err error) error {
 
 // Finish gives the directories their times.
 func (f *Filler) Finish() error {
-	for _, d := range f.described {
-		a, err := f.volume.Stat(f.dirs[d.path])
+	for name, d := range f.described {
+		a, err := f.volume.Stat(f.dirs[name])
 		if modified := store.TimeOf(d.entry.Mtime); err == nil && a.Mtime != modified {
 			err = f.volume.SetAttr(daemon, a.Ino, store.SetMtime, store.Attr{Mtime: modified})
 		}
@@ -223,14 +225,14 @@ func (f *Filler) Replay(into store.Draft, result store.State) error {
 	if err := again.Begin(f.made); err != nil {
 		return err
 	}
-	for _, d := range f.described {
+	for name, d := range f.described {
 		if d.changed {
-			if err := again.Add(d.path, &d.entry); err != nil {
+			if err := again.Add(name, &d.entry); err != nil {
 				return d.entry.Failed(err)
 			}
 		}
 	}
-	for _, name := range f.files {
+	for _, name := range slices.Sorted(maps.Keys(f.files)) {
 		if err := copier.Overlay(name, name); err != nil {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/fill"
 	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )
 
@@ -34,6 +35,7 @@ func (m *Manager) Export(tenant string, r ref.Ref, name string) (tree archive.So
 	}, st.close, nil
 }
 
+// exportedParts returns a tree for what a path names, and one for each stored route below it.
 func (st *state) exportedParts(name string) (parts []archive.Source, err error) {
 	top, err := st.walk(name)
 	if err != nil {
@@ -46,46 +48,59 @@ func (st *state) exportedParts(name string) (parts []archive.Source, err error) 
 			paths = append(paths, r.Path)
 		}
 	}
+	if err := st.holdStill(paths); err != nil {
+		return nil, err
+	}
+	isMountPoint := func(name string) bool { _, is := routeAt(routes, prefix+name); return is }
 	for _, each := range paths {
-		n, err := st.lstatAtRest(each)
+		n, err := st.lstat(routes, each)
 		switch {
 		case err != nil:
 			return nil, err
 		case n.volume == nil:
 		case !n.isDir():
-			parts = append(parts, fill.Entries(n.volume, n.attr, path.Base(each)))
+			parts = append(parts, fill.Entries(n.volume, n.attr, path.Base(each), isMountPoint))
 		case each == top.path:
-			parts = append(parts, fill.Entries(n.volume, n.attr, archive.Top))
+			parts = append(parts, fill.Entries(n.volume, n.attr, archive.Top, isMountPoint))
 		default:
-			parts = append(parts, fill.Entries(n.volume, n.attr, strings.TrimPrefix(each, prefix)))
+			parts = append(parts, fill.Entries(n.volume, n.attr, strings.TrimPrefix(each, prefix), isMountPoint))
 		}
 	}
 	return parts, nil
 }
 
-// lstatAtRest is lstat in a volume that changes no more.
-func (st *state) lstatAtRest(name string) (node, error) {
-	routes := st.settings.routes()
-	if r, _, routed := routes.Find(name); routed {
+// holdStill makes the places of paths show what a snapshot would hold now. Those of one history are of one instant.
+func (st *state) holdStill(paths []string) error {
+	frozen := map[*snapshot.History]map[string]store.State{}
+	for _, name := range paths {
+		r, _, routed := st.settings.routes().Find(name)
+		if !routed {
+			continue
+		}
 		p, err := st.place(r)
-		if err == nil {
-			var frozen store.State
-			frozen, err = st.atRest(p)
-			p.frozen = &frozen
-			st.places[r.Path] = p
+		if errors.Is(err, fault.NotFound) || p.frozen != nil { // lstat knows what a missing volume means.
+			continue
 		}
-		if err != nil && !errors.Is(err, fault.NotFound) { // lstat knows what a missing volume means.
-			return node{}, err
+		if err == nil && frozen[p.history] == nil {
+			frozen[p.history], err = p.history.Freeze()
 		}
+		if err != nil {
+			return err
+		}
+		state, err := st.clean(frozen[p.history][p.volume])
+		if err != nil {
+			return err
+		}
+		p.frozen = &state
+		st.places[r.Path] = p
 	}
-	return st.lstat(routes, name)
+	return nil
 }
 
-// atRest returns a place as a snapshot would hold it now.
-func (st *state) atRest(p place) (store.State, error) {
-	frozen, err := p.freeze()
-	if err != nil || p.frozen != nil || frozen.Root.IsZero() {
-		return frozen, err
+// clean returns a live volume's state as a snapshot would hold it.
+func (st *state) clean(live store.State) (store.State, error) {
+	if live.Root.IsZero() {
+		return live, nil
 	}
-	return st.manager.library.Clean(frozen)
+	return st.manager.library.Clean(live)
 }

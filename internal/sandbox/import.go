@@ -94,8 +94,8 @@ func (im *importer) leadsToRoutes(name string) bool {
 func (im *importer) add(e *archive.Entry) error {
 	im.result.Entries, im.result.Bytes = im.result.Entries+1, im.result.Bytes+e.Size
 	name := path.Join(im.top, e.Name)
-	if e.IsDir() && im.leadsToRoutes(name) {
-		return nil
+	if r, ok := routeAt(im.routes, name); e.IsDir() && (ok && !isStored(r) || im.leadsToRoutes(name)) {
+		return nil // A mount makes these directories.
 	}
 	d, r, inside, err := im.locate(name)
 	if err != nil {
@@ -155,7 +155,10 @@ func (im *importer) start(r policy.Route) (*importDraft, error) {
 		return nil, err
 	}
 	d := &importDraft{live: p.open(library)}
-	if d.base, err = st.atRest(p); err != nil {
+	if d.base, err = p.freeze(); err == nil {
+		d.base, err = st.clean(d.base)
+	}
+	if err != nil {
 		return nil, err
 	}
 	if d.draft, err = library.Draft(st.tenant, p.history.Info().User, map[string]store.State{rootPath: d.base}); err != nil {
