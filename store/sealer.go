@@ -28,6 +28,7 @@ var errClosed = errors.New("the volume is closed")
 type sealer struct {
 	seal             func() error
 	timer            *time.Timer
+	drowsy           bool // the timer waits for maxAge, unless a change comes first
 	running, stopped bool
 	failure          error
 	dirtySince       time.Time
@@ -109,6 +110,8 @@ func (v *Volume) scheduleLocked(now time.Time) {
 	if s.lastChange = now; s.dirtySince.IsZero() {
 		s.dirtySince = now
 		v.armLocked()
+	} else if s.drowsy {
+		v.armLocked()
 	}
 	if v.layers[0].bytes >= sealBytes && s.failure == nil {
 		v.startSealLocked()
@@ -116,6 +119,7 @@ func (v *Volume) scheduleLocked(now time.Time) {
 }
 
 func (v *Volume) armLocked() {
+	v.sealer.drowsy = false
 	if s := &v.sealer; s.timer == nil {
 		s.timer = time.AfterFunc(quietTime, v.tick)
 	} else {
@@ -134,7 +138,11 @@ func (v *Volume) tick() {
 	if s.failure != nil || time.Since(s.dirtySince) >= maxAge || (dirty >= quietBytes && time.Since(s.lastChange) >= quietTime) {
 		v.startSealLocked()
 	}
-	v.armLocked()
+	if s.drowsy = s.failure == nil && !s.running && dirty < quietBytes; s.drowsy {
+		s.timer.Reset(max(quietTime, maxAge-time.Since(s.dirtySince)))
+	} else {
+		v.armLocked()
+	}
 }
 
 func (v *Volume) startSealLocked() {
