@@ -68,6 +68,9 @@ func attach(pid int, binds []Bind) error {
 		return fmt.Errorf("cannot enter the container of process %d: %w", pid, err)
 	}
 	for i, bind := range binds {
+		if shows(root, bind.Path, trees[i]) {
+			continue // An earlier attempt got this far.
+		}
 		if err := Graft(trees[i], root, bind.Path); err != nil {
 			for _, grafted := range slices.Backward(trees[:i]) {
 				_ = unix.Unmount(strconv.Itoa(int(grafted.Fd())), unix.MNT_DETACH)
@@ -76,6 +79,19 @@ func attach(pid int, binds []Bind) error {
 		}
 	}
 	return nil
+}
+
+// shows reports whether a path below root is the top of a tree.
+func shows(root *os.File, path string, tree *os.File) bool {
+	fd, err := unix.Openat2(int(root.Fd()), path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return false
+	}
+	there := os.NewFile(uintptr(fd), path)
+	defer there.Close()
+	got, gotErr := there.Stat()
+	want, wantErr := tree.Stat()
+	return gotErr == nil && wantErr == nil && os.SameFile(got, want)
 }
 
 // enterNamespace moves the calling goroutine, for good, into a process's mount

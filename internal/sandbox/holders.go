@@ -120,10 +120,16 @@ func (m *Manager) Attach(ctx context.Context, tenant string, open client.AttachR
 	defer unlock()
 	req.once = once
 	return m.hold(ctx, req, "", func(mt *mounted) (mount.Exposed, error) {
-		if err := mount.Attach(context.WithoutCancel(ctx), open.PID, mt.Exposed.Binds); err != nil {
-			return mt.Exposed, err
+		// First, so that a worker's death cannot leave the container with routes that nobody serves.
+		before := mt.Attached
+		err := m.changeHolders(mt, func() { mt.Attached = true })
+		if err == nil {
+			err = mount.Attach(context.WithoutCancel(ctx), open.PID, mt.Exposed.Binds)
 		}
-		return mt.Exposed, m.changeHolders(mt, func() { mt.Attached = true })
+		if err != nil {
+			m.warn(mt, "undo a failed attach", m.changeHolders(mt, func() { mt.Attached = before }))
+		}
+		return mt.Exposed, err
 	})
 }
 
