@@ -7,21 +7,14 @@ package fs
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
-	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/store"
 )
-
-// resendTime is far longer than the kernel takes to send again what a dead worker held.
-const resendTime = time.Minute
 
 // Config describes a connection.
 type Config struct {
@@ -45,7 +38,6 @@ type Conn struct {
 	volume   *store.Volume
 	device   int
 	session  *session
-	expiry   *time.Timer
 	closing  sync.Once
 	flushers sync.Map     // the process ids of the flush helpers at work
 	slow     atomic.Int32 // above zero while its requests have lately been slow
@@ -69,37 +61,47 @@ func (p *Pool) Serve(config Config) (*Conn, error) {
 	return c, nil
 }
 
-func (c *Conn) start() error {
-	header := c.session.header
-	interrupted := header.serving != 0
-	if interrupted && header.offered != 0 && header.offered&fuse.CAP_HAS_RESEND == 0 {
-		return fault.Other.Errorf("the worker died, and this kernel cannot resend its requests: mount the sandbox again")
-	}
+func (c *Conn) start() (err error) {
 	if err := unix.SetNonblock(c.device, true); err != nil {
 		return err
 	}
 	if err := c.volume.Attach(kernel{c}); err != nil {
 		return err
 	}
-	var err error
+	defer func() {
+		if err != nil {
+			c.volume.Detach(func() {})
+		}
+	}()
+	header := c.session.header
+	var inherited []*request
 	if header.offered == 0 {
 		err = c.volume.ReclaimAll() // Left by a daemon that died with its mounts.
 	}
-	if interrupted && err == nil {
-		// A worker that died before INIT leaves it unknown whether the kernel can resend.
-		if _, failure := unix.Write(c.device, notification(fuse.NOTIFY_RESEND, nil)); failure != nil && header.offered != 0 {
-			err = fmt.Errorf("ask the kernel to resend: %w", failure)
-		}
-	}
-	if err == nil {
-		header.serving = 1
-		c.expiry = time.AfterFunc(resendTime, c.volume.ForgetReplayed)
-		err = c.pool.add(c)
+	if header.serving != 0 && err == nil {
+		inherited, err = c.inherit()
 	}
 	if err != nil {
-		c.volume.Detach(func() {})
+		return err
 	}
-	return err
+	ids := make([]uint64, len(inherited))
+	for i, r := range inherited {
+		ids[i] = r.id()
+	}
+	c.volume.ExpectResent(ids)
+	header.serving = 1
+	c.awaitNotifier()
+	if err := c.pool.add(c); err != nil {
+		return err
+	}
+	if len(inherited) > 0 {
+		c.serving.RLock()
+		go func() {
+			defer c.serving.RUnlock()
+			c.answerInherited(inherited)
+		}()
+	}
+	return nil
 }
 
 // Flush returns once the stores made so far through shared mappings are in the volume.
@@ -120,7 +122,6 @@ func (c *Conn) stop() (err error) {
 			defer c.serving.Unlock()
 			c.stopped = true
 		})
-		c.expiry.Stop()
 		c.session.header.serving = 0
 		err = c.session.close()
 	})

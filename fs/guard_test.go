@@ -66,6 +66,9 @@ var work = map[string]func() error{
 }
 
 func TestMain(m *testing.M) {
+	if os.Args[0] == frailName {
+		serveUntilDeath(os.Args[1] == "true", os.Args[2] == "true")
+	}
 	if os.Args[0] != workerName {
 		os.Exit(m.Run())
 	}
@@ -90,6 +93,23 @@ func (m *mounted) must(err error) {
 	}
 }
 
+// connect mounts a connection that nobody serves yet.
+func (m *mounted) connect() (device, session *os.File) {
+	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err == nil {
+		err = unix.Mount("loam", m.dir, "fuse.loam", unix.MS_NOATIME, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,default_permissions", fd))
+	}
+	if err != nil {
+		m.Fatalf("this test needs root and /dev/fuse; run it with make test: %v", err)
+	}
+	device = os.NewFile(uintptr(fd), "/dev/fuse")
+	m.Cleanup(func() { m.must(errors.Join(device.Close(), unix.Unmount(m.dir, unix.MNT_DETACH))) })
+	session, err = NewSession()
+	m.must(err)
+	m.Cleanup(func() { m.must(session.Close()) })
+	return device, session
+}
+
 func mount(t *testing.T) *mounted {
 	m := &mounted{T: t, dir: t.TempDir(), home: blobtest.New(t)}
 	var err error
@@ -97,22 +117,11 @@ func mount(t *testing.T) *mounted {
 		Journals: m.home.Sub("journal"), ID: "volume", Key: m.home.Key("ann"), Seal: func() error { return nil },
 	})
 	m.must(err)
-	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err == nil {
-		err = unix.Mount("loam", m.dir, "fuse.loam", unix.MS_NOATIME, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,default_permissions", fd))
-	}
-	if err != nil {
-		t.Fatalf("this test needs root and /dev/fuse; run it with make test: %v", err)
-	}
-	device := os.NewFile(uintptr(fd), "/dev/fuse")
-	t.Cleanup(func() {
-		m.must(errors.Join(device.Close(), unix.Unmount(m.dir, unix.MNT_DETACH), m.volume.Close()))
-	})
-	session, err := NewSession()
-	m.must(err)
+	t.Cleanup(func() { m.must(m.volume.Close()) })
+	device, session := m.connect()
 	m.pool, err = NewPool(slog.Default())
 	m.must(err)
-	t.Cleanup(func() { m.must(errors.Join(m.pool.Close(), session.Close())) })
+	t.Cleanup(func() { m.must(m.pool.Close()) })
 	_, err = m.pool.Serve(Config{Device: device, Session: session, Volume: m.volume, MountPoint: m.dir, SpaceDir: m.home.Dir.Path("")})
 	m.must(err)
 	return m

@@ -50,7 +50,7 @@ func (k kernel) NewNotifier() (store.Notifier, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &notifier{helper: h}
+	n := &notifier{helper: h, session: k.conn.session}
 	if k.conn.session.header.offered&fuse.CAP_HAS_EXPIRE_ONLY != 0 {
 		n.expireOnly = fuse.EXPIRE_ONLY
 	}
@@ -59,6 +59,7 @@ func (k kernel) NewNotifier() (store.Notifier, error) {
 
 type notifier struct {
 	*helper
+	session *session
 	// expireOnly leaves an entry in place until its next use, so that a process inside it keeps its path.
 	expireOnly uint32
 }
@@ -79,7 +80,19 @@ func (n *notifier) Arm(invalidation *store.Invalidation) error {
 	for _, ino := range invalidation.Attributes {
 		n.send(invalidateInode(ino, false))
 	}
+	n.session.header.notifier = uint64(n.pid())
 	return n.out.Flush()
+}
+
+func (n *notifier) Fire() error {
+	defer n.session.notified()
+	return n.helper.Fire()
+}
+
+// notified follows the end of an armed helper.
+func (s *session) notified() {
+	s.header.notifier = 0
+	s.dropRefusals()
 }
 
 // notification frames a message to the kernel. go-fuse's codes are negated.

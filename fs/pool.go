@@ -27,6 +27,9 @@ const (
 // thread costs more than most requests do, and hands the role on only before
 // one that is likely to wait. A watchdog covers those that wait unexpectedly.
 type Pool struct {
+	// AfterKill, if set before the first Serve, says that no request is to blame for the last worker's death.
+	AfterKill bool
+
 	log     *slog.Logger
 	epoll   int
 	closing int // an eventfd that wakes the listener for good

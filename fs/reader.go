@@ -44,6 +44,7 @@ func (r *reader) run() {
 		memory = make([]byte, 2*bufferBytes)
 	}
 	r.request.in, r.request.out = memory[:bufferBytes], memory[bufferBytes:][:bufferBytes]
+	prefault(r.request.in)
 	for poll := false; ; {
 		fd := r.wait(poll)
 		if fd == int32(r.pool.closing) {
@@ -97,14 +98,12 @@ func (r *reader) wait(poll bool) int32 {
 
 // serve reads a request and answers it. It returns false, still the listener, if there was none.
 func (r *reader) serve(c *Conn) bool {
-	length, errno := transfer(unix.SYS_READ, c.device, r.request.in)
-	if errno != 0 {
+	if errno := r.request.receive(c); errno != 0 {
 		if errno != unix.EAGAIN && errno != unix.EINTR && errno != unix.ENOENT {
 			r.pool.unwatch(c.device) // Unmounted or aborted from outside.
 		}
 		return false
 	}
-	r.request.begin(c, length)
 	start := time.Now()
 	contended := r.pool.take(c, start)
 	busy := r.pool.busy.Add(1)

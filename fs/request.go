@@ -41,10 +41,28 @@ type request struct {
 	length  int // of the request
 	replied int // bytes of out in use
 	changes bool
+	resent  bool // an earlier worker had it in hand
+
+	// While the request is at the desk, seat is its place plus one, and own is the reader's buffer.
+	seat int
+	own  []byte
+}
+
+// receive reads a connection's next request.
+func (r *request) receive(c *Conn) syscall.Errno {
+	if !c.session.canResend() {
+		return r.receiveAtDesk(c)
+	}
+	length, errno := transfer(unix.SYS_READ, c.device, r.in)
+	if errno == 0 {
+		r.begin(c, length)
+	}
+	return errno
 }
 
 func (r *request) begin(c *Conn, length int) {
 	r.Conn, r.header, r.length, r.replied, r.changes = c, as[fuse.InHeader](r.in), length, outHeaderSize, false
+	r.resent = r.header.Unique&resentBit != 0
 }
 
 // input returns a request's fixed part, header included, and what follows it.
@@ -84,7 +102,7 @@ func (r *request) id() uint64 { return r.session.header.firstRequest + r.number(
 // change identifies a request that changes the volume.
 func (r *request) change() store.Request {
 	r.changes = true
-	return store.Request{ID: r.id(), Resent: r.header.Unique&resentBit != 0, Thread: r.header.Pid}
+	return store.Request{ID: r.id(), Resent: r.resent, Retry: r.followsRefusal(), Thread: r.header.Pid}
 }
 
 func (r *request) likelyToWait() bool {
@@ -118,12 +136,15 @@ func (r *request) perform() error {
 
 func (r *request) reply(err error) {
 	if err == errNoReply { //nolint:errorlint // It is never wrapped.
+		r.leaveDesk()
 		return
 	}
 	reply := as[fuse.OutHeader](r.out)
 	*reply = fuse.OutHeader{Length: uint32(r.replied), Unique: r.header.Unique}
 	if err != nil {
-		reply.Length, reply.Status = uint32(outHeaderSize), -int32(r.errno(err))
+		errno := r.errno(err)
+		r.noteRefusal(errno)
+		reply.Length, reply.Status = uint32(outHeaderSize), -int32(errno)
 	}
 	// ENOENT means that the connection was aborted meanwhile.
 	if _, err := transfer(unix.SYS_WRITE, r.device, r.out[:reply.Length]); err != 0 && err != unix.ENOENT {
@@ -131,7 +152,9 @@ func (r *request) reply(err error) {
 	}
 	if r.changes {
 		r.volume.Answered(r.id())
+		r.endRefusal()
 	}
+	r.leaveDesk()
 	if r.config.Answered != nil {
 		r.config.Answered()
 	}

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"unsafe"
 
+	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 
 	"github.com/loamfs/loam/internal/fault"
@@ -19,8 +20,9 @@ import (
 // A session is shared memory with what a next worker cannot rebuild: which
 // inodes the kernel knows, and which are open. It is sparse, so only slots in use cost memory.
 const (
-	sessionVersion = 1
-	sessionBytes   = 256 << 20
+	sessionVersion = 2
+	slotBytes      = 256 << 20 // with the header; the desk follows
+	sessionBytes   = slotBytes + deskBytes
 	headerBytes    = 64
 
 	// handleBit tells a handle's key from an inode's, and mappableBit marks a handle that can be mapped for writing.
@@ -35,9 +37,10 @@ type sessionHeader struct {
 	offered      uint64 // the flags of the kernel's INIT, once it came
 	serving      uint64 // not zero while a worker may hold requests
 	slotsUsed    uint64
+	notifier     uint64 // the process id of an armed helper
 }
 
-// slot is an inode with its lookup count, or a handle with its inode. It is
+// slot is an inode with its lookup count, a handle with its inode, or a note. It is
 // filled value first, so that a worker killed at any point leaves it whole or free.
 type slot struct{ key, value atomic.Uint64 }
 
@@ -45,11 +48,14 @@ type session struct {
 	memory []byte
 	header *sessionHeader
 	slots  []slot
+	desk   desk
+	noted  atomic.Bool // There are notes. Mostly there are none, and a change need not look.
 
 	mu      sync.Mutex
 	byKey   map[uint64]uint32
 	free    []uint32
 	handles map[store.Ino]openCount
+	notes   map[uint64]bool // their keys
 }
 
 type openCount struct{ all, mappable int32 }
@@ -80,9 +86,11 @@ func openSession(file *os.File) (*session, error) {
 	s := &session{
 		memory:  memory,
 		header:  as[sessionHeader](memory),
-		slots:   unsafe.Slice(as[slot](memory[headerBytes:]), (sessionBytes-headerBytes)/unsafe.Sizeof(slot{})),
+		slots:   unsafe.Slice(as[slot](memory[headerBytes:]), (slotBytes-headerBytes)/unsafe.Sizeof(slot{})),
+		desk:    desk{memory: memory[slotBytes:]},
 		byKey:   map[uint64]uint32{},
 		handles: map[store.Ino]openCount{},
+		notes:   map[uint64]bool{},
 	}
 	if version := s.header.version; version != sessionVersion {
 		return nil, errors.Join(fault.Other.Errorf("the mount has session format version %d, but this Loam reads only version %d: mount it again",
@@ -96,12 +104,22 @@ func openSession(file *os.File) (*session, error) {
 		}
 		if s.byKey[key] = i; key&handleBit != 0 {
 			s.countLocked(s.slots[i].value.Load(), 1)
+		} else if key&(suspectBit|refusedBit) != 0 {
+			s.listNoteLocked(key)
 		}
 	}
 	return s, nil
 }
 
-func (s *session) close() error { return unix.Munmap(s.memory) }
+func (s *session) close() error {
+	s.desk.close()
+	return unix.Munmap(s.memory)
+}
+
+// canResend is false until INIT has said otherwise.
+func (s *session) canResend() bool {
+	return atomic.LoadUint64(&s.header.offered)&fuse.CAP_HAS_RESEND != 0
+}
 
 func (s *session) insertLocked(key, value uint64) error {
 	var i uint32

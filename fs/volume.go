@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"sync/atomic"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
@@ -34,7 +35,7 @@ func (r *request) initialize() error {
 	if in.Major != protocolMajor || offered&fuse.CAP_NO_OPENDIR_SUPPORT == 0 {
 		return fmt.Errorf("this kernel's FUSE %d.%d is too old: Loam needs Linux 5.12 or later", in.Major, in.Minor)
 	}
-	r.session.header.offered = offered
+	atomic.StoreUint64(&r.session.header.offered, offered)
 	*output[fuse.InitOut](r) = fuse.InitOut{
 		Major:               protocolMajor,
 		Minor:               min(protocolMinor, in.Minor),

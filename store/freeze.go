@@ -36,7 +36,7 @@ func Freeze(volumes []*Volume) ([]*Frozen, error) {
 		}
 		frozen[i] = &Frozen{Position: v.journal.Rotate(), volume: v, layers: v.layers[1:], base: v.base, totals: v.totals}
 		// The seal will delete these requests' records, and the next worker may need them.
-		for id, result := range v.requests.inHand() {
+		for id, result := range v.requests.needed(v.store.takingOver.Load()) {
 			if err := v.journalLocked(&change{request: id, result: result}); err != nil {
 				return nil, err
 			}

@@ -127,6 +127,8 @@ func (v *Volume) ReclaimAll() error {
 type staleNames struct {
 	// names is set and cleared under the volume's lock.
 	names atomic.Pointer[map[Place]bool]
+	// all is set while the names are unknown, because the worker that replaced them has died.
+	all atomic.Bool
 	// checked has the lookups made since.
 	checked sync.Map
 }
@@ -138,7 +140,7 @@ type lookupBy struct {
 
 func (s *staleNames) has(at Place) bool {
 	names := s.names.Load()
-	return names != nil && (*names)[at]
+	return names != nil && (*names)[at] || s.all.Load()
 }
 
 func (s *staleNames) noteLookup(request Request, at Place) {
@@ -148,7 +150,8 @@ func (s *staleNames) noteLookup(request Request, at Place) {
 }
 
 func (s *staleNames) misleads(request Request, at Place) bool {
-	if request.ID == 0 || !s.has(at) {
+	// The lookup before a retry may have gone to the worker that died.
+	if request.ID == 0 || !s.has(at) || request.Retry && s.all.Load() {
 		return false
 	}
 	_, checked := s.checked.Load(lookupBy{at, request.Thread})
@@ -168,5 +171,6 @@ func (s *staleNames) begin(invalidation *Invalidation) {
 
 func (s *staleNames) end() {
 	s.names.Store(nil)
+	s.all.Store(false)
 	s.checked.Clear()
 }

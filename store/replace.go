@@ -110,3 +110,16 @@ func (r *Replacement) End() (err error) {
 	}
 	return err
 }
+
+// FinishReplacement stands in for the End of a replacement that an earlier worker
+// began. It returns at once, and treats every name as replaced until awaitKernel has
+// returned. No other replacement may begin until TakingOver is done.
+func (v *Volume) FinishReplacement(awaitKernel func()) {
+	v.attachment.RLock()
+	v.stale.all.Store(true)
+	v.store.finishing.Go(func() {
+		defer v.attachment.RUnlock()
+		awaitKernel()
+		v.stale.end()
+	})
+}

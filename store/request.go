@@ -11,6 +11,8 @@ type Request struct {
 	ID uint64
 	// Resent says that an earlier worker may have carried the request out.
 	Resent bool
+	// Retry says that the caller's last change got ESTALE, so its names have just been looked up.
+	Retry bool
 	// Thread is the caller, as far as telling callers apart goes.
 	Thread uint32
 }
@@ -20,7 +22,7 @@ type requests struct {
 	mu sync.Mutex
 	// unanswered has the results of changes whose callers have not been told.
 	unanswered map[uint64]uint64
-	// replayed has the results that the journal held when the volume was opened.
+	// replayed has the results that the journal held when the volume was opened, until ExpectResent.
 	replayed map[uint64]uint64
 }
 
@@ -30,10 +32,14 @@ func (r *requests) note(results *map[uint64]uint64, c *change) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	put(results, c.request, c.result)
+}
+
+func put(results *map[uint64]uint64, id, result uint64) {
 	if *results == nil {
 		*results = map[uint64]uint64{}
 	}
-	(*results)[c.request] = c.result
+	(*results)[id] = result
 }
 
 func (r *requests) noteApplied(c *change)  { r.note(&r.unanswered, c) }
@@ -45,13 +51,17 @@ func (r *requests) outcome(request Request) (result uint64, done bool) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	result, done = r.replayed[request.ID]
+	result, done = r.unanswered[request.ID]
 	return result, done
 }
 
-func (r *requests) inHand() map[uint64]uint64 {
+// needed returns the results that a next worker may be asked for.
+func (r *requests) needed(takingOver bool) map[uint64]uint64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if takingOver && r.replayed != nil {
+		return r.replayed // Nothing has been served yet, and nothing changes it any more.
+	}
 	return maps.Clone(r.unanswered)
 }
 
@@ -62,9 +72,25 @@ func (v *Volume) Answered(id uint64) {
 	delete(v.requests.unanswered, id)
 }
 
-// ForgetReplayed says that no request of an earlier worker can still be resent.
-func (v *Volume) ForgetReplayed() {
-	v.requests.mu.Lock()
-	defer v.requests.mu.Unlock()
-	v.requests.replayed = nil
+// ExpectResent names the only requests of an earlier worker that will come again. Answered must follow each.
+func (v *Volume) ExpectResent(ids []uint64) {
+	r := &v.requests
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, id := range ids {
+		if result, done := r.replayed[id]; done {
+			put(&r.unanswered, id, result)
+		}
+	}
+	r.replayed = nil
+}
+
+// TakingOver makes seals keep every replayed result until done, since any of them
+// may yet be expected. Done waits for the replacements that an earlier worker began.
+func (s *Store) TakingOver() (done func()) {
+	s.takingOver.Store(true)
+	return func() {
+		s.takingOver.Store(false)
+		s.finishing.Wait()
+	}
 }

@@ -7,6 +7,7 @@
 package store
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"github.com/loamfs/loam/cas"
@@ -26,7 +27,9 @@ type Store struct {
 	blobs  *cas.Store
 	forest *tree.Forest
 	// dirty is the memory of all unsealed layers.
-	dirty atomic.Int64
+	dirty      atomic.Int64
+	takingOver atomic.Bool
+	finishing  sync.WaitGroup // the replacements that an earlier worker began
 }
 
 // New returns a store over blobs.

@@ -106,6 +106,7 @@ func (w *worker) start() error {
 	if w.pool, err = fs.NewPool(w.log); err != nil {
 		return err
 	}
+	w.pool.AfterKill = w.supervisor.AfterKill()
 	mounts := mount.NewTable(home)
 	w.sandboxes = sandbox.New(sandbox.Config{
 		Log: w.log, Policy: rules, Library: w.library, Mounts: mounts, Keeper: w.supervisor, Hidden: w.options.private(),

@@ -16,16 +16,11 @@ import (
 func (m *Manager) Start(ctx context.Context, held map[string]supervisor.Item, serve SocketServer) error {
 	m.serve = serve
 	var mountIDs []string
-	for key, item := range held {
-		if id, ok := strings.CutPrefix(key, mountPrefix); ok {
-			// One mount that cannot be served must not stop the others.
-			if err := m.takeOver(ctx, item); err != nil {
-				m.log.Error("take over a mount", "mount", id, "error", err)
-				m.drop(key, item)
-			} else {
-				mountIDs = append(mountIDs, id)
-			}
+	for _, mt := range m.takeOverAll(ctx, held) {
+		if err := m.publish(mt); err != nil {
+			return err
 		}
+		mountIDs = append(mountIDs, mt.ID)
 	}
 	if err := m.mounts.Sweep(ctx, mountIDs, m.connections.FinishTakeover()); err != nil {
 		m.log.Error("clear dead mounts", "error", err)
@@ -59,9 +54,26 @@ func (m *Manager) drop(key string, item supervisor.Item) {
 	}
 }
 
-func (m *Manager) takeOver(ctx context.Context, item supervisor.Item) (err error) {
-	mt := &mounted{socket: item.Files[0]}
-	if err := cbor.Unmarshal(item.Data, &mt.description); err != nil {
+// takeOverAll serves the files of every mount in held. Control requests wait until it has returned.
+func (m *Manager) takeOverAll(ctx context.Context, held map[string]supervisor.Item) (mounts []*mounted) {
+	defer m.library.TakingOver()()
+	for key, item := range held {
+		if id, ok := strings.CutPrefix(key, mountPrefix); ok {
+			// One mount that cannot be served must not stop the others.
+			mt := &mounted{socket: item.Files[0]}
+			if err := m.takeOver(ctx, mt, item.Data); err != nil {
+				m.log.Error("take over a mount", "mount", id, "error", err)
+				m.drop(key, item)
+			} else {
+				mounts = append(mounts, mt)
+			}
+		}
+	}
+	return mounts
+}
+
+func (m *Manager) takeOver(ctx context.Context, mt *mounted, deposited []byte) (err error) {
+	if err := cbor.Unmarshal(deposited, &mt.description); err != nil {
 		return err
 	}
 	if mt.state, err = m.open(mt.Name.Tenant, mt.ref()); err != nil {
@@ -86,7 +98,7 @@ func (m *Manager) takeOver(ctx context.Context, item supervisor.Item) (err error
 			return err
 		}
 	}
-	return m.publish(mt)
+	return nil
 }
 
 // takeOverRuns moves a mount's runs out of held, and unmounts it if nothing holds it.

@@ -7,11 +7,15 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 )
 
 // WorkerName is the argv[0] under which the binary must act as the worker.
 const WorkerName = "loam-worker"
+
+// afterKill is the key of the message that ends a hand-over, if another process killed the last worker.
+const afterKill = "after a kill"
 
 // child is the supervisor's view of one worker.
 type child struct {
@@ -36,6 +40,7 @@ func (s *supervisor) runWorker() ending {
 	}
 	defer c.wire.close()
 	s.handOver(c)
+	oomKills := countOOMKills()
 
 	for messages := c.wire.messages(); messages != nil; {
 		select {
@@ -58,10 +63,23 @@ func (s *supervisor) runWorker() ending {
 	if err := c.cmd.Wait(); c.err == nil && err != nil {
 		c.err = fmt.Errorf("the worker ended with %w; see the daemon's log", err)
 	}
+	s.lastKilled = c.wasKilled() && countOOMKills() == oomKills
 	if c.err == nil && !c.ready {
 		c.err = errors.New("the worker exited before it was ready; see the daemon's log")
 	}
 	return c.ending
+}
+
+func (c *child) wasKilled() bool {
+	return c.cmd.ProcessState != nil && c.cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL
+}
+
+// countOOMKills tells the kernel's SIGKILL, which a request may have caused, from another process's.
+func countOOMKills() string {
+	counters, _ := os.ReadFile("/proc/vmstat") // Without it, every kill passes for another process's.
+	_, rest, _ := strings.Cut(string(counters), "\noom_kill ")
+	count, _, _ := strings.Cut(rest, "\n")
+	return count
 }
 
 func (s *supervisor) startWorker() (*child, error) {
@@ -102,7 +120,11 @@ func (s *supervisor) handOver(c *child) {
 	for key, deposit := range s.deposits {
 		c.send(message{Op: opDeposit, Key: key, parcel: deposit})
 	}
-	c.send(message{Op: opDone})
+	done := message{Op: opDone}
+	if s.lastKilled {
+		done.Key = afterKill
+	}
+	c.send(done)
 	if s.stopping {
 		c.tell(Stop)
 	}

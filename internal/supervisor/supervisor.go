@@ -46,12 +46,13 @@ type Config struct {
 
 type supervisor struct {
 	Config
-	binary    string
-	listeners map[string]parcel // by socket name
-	deposits  map[string]parcel // by the worker's key
-	signals   chan os.Signal
-	served    bool // some worker has been ready
-	stopping  bool
+	binary     string
+	listeners  map[string]parcel // by socket name
+	deposits   map[string]parcel // by the worker's key
+	signals    chan os.Signal
+	served     bool // some worker has been ready
+	stopping   bool
+	lastKilled bool // another process killed the last worker
 }
 
 // Run serves a home until it is told to stop. SIGTERM and SIGINT stop it, and
@@ -127,6 +128,7 @@ func (s *supervisor) keepWorker() error {
 			backoff = firstBackoff
 			continue
 		}
+		s.Log.Warn("backing off, since the worker answered nothing", "pause", backoff)
 		select {
 		case <-time.After(backoff):
 			backoff = min(2*backoff, maxBackoff)

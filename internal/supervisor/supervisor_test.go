@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
@@ -72,6 +73,7 @@ func testWorker(home string) error {
 			<-ordered
 			return os.WriteFile(filepath.Join(home, string(order)), nil, 0o600)
 		}
+		_ = w.call(message{Op: opAnswered}) // Answered, without its race against the test's kill.
 		word, _ := bufio.NewReader(conn).ReadString('\n')
 		fmt.Fprintln(conn, answer(w, conn.(*net.UnixConn), strings.TrimSpace(word)))
 		_ = conn.Close()
@@ -84,6 +86,10 @@ func answer(w *Worker, conn *net.UnixConn, word string) any {
 		return os.Getpid()
 	case "parent":
 		return os.Getppid()
+	case "after a kill?":
+		return w.AfterKill()
+	case "crash":
+		panic("as asked")
 	case "deposit":
 		file, err := conn.File()
 		if err != nil {
@@ -242,6 +248,43 @@ func TestLaterWorkersAreRetriedWhileConnectionsQueue(t *testing.T) {
 	})
 	d.must(os.Remove(d.path("broken")))
 	d.line(queued)
+}
+
+func TestOnlyAWorkerThatAnsweredNothingIsFollowedByAPause(t *testing.T) {
+	d := startDaemon(t)
+	pauses := func() []string {
+		log, err := os.ReadFile(d.path("log"))
+		d.must(err)
+		return regexp.MustCompile(`pause=\S+`).FindAllString(string(log), -1)
+	}
+	for range 2 {
+		before := len(pauses())
+		for range 5 {
+			d.killWorker()
+		}
+		d.number("pid")
+		if got := pauses()[before:]; len(got) > 0 {
+			t.Fatalf("workers that had answered were followed by %v", got)
+		}
+		d.must(os.WriteFile(d.path("broken"), nil, 0o600))
+		d.killWorker()
+		d.eventually("two workers have failed", func() bool { return len(pauses()) >= before+2 })
+		d.must(os.Remove(d.path("broken")))
+		d.number("pid")
+		if got := strings.Join(pauses()[before:][:2], " "); got != "pause=50ms pause=100ms" {
+			t.Fatalf("workers that could not start were followed by %s", got)
+		}
+	}
+}
+
+func TestAWorkerIsToldAKillFromACrash(t *testing.T) {
+	d := startDaemon(t)
+	d.killWorker()
+	killed := d.line(d.send("after a kill?"))
+	_, _ = io.ReadAll(d.send("crash")) // It ends with the worker.
+	if crashed := d.line(d.send("after a kill?")); killed != "true" || crashed != "false" {
+		t.Errorf("AfterKill was %s after a kill and %s after a crash", killed, crashed)
+	}
 }
 
 func TestListenReplacesOnlyADeadSocket(t *testing.T) {

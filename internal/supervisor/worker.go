@@ -30,6 +30,7 @@ type Item struct {
 type Worker struct {
 	listeners map[string]Item
 	held      map[string]Item
+	afterKill bool
 	orders    chan Order
 	ordered   sync.Once
 	answered  sync.Once
@@ -70,6 +71,7 @@ func Join() (*Worker, error) {
 		case opDeposit:
 			w.held[m.Key] = m.item()
 		default:
+			w.afterKill = m.Key == afterKill
 			go w.listen(terminated)
 			return w, nil
 		}
@@ -113,6 +115,9 @@ func (w *Worker) Listener(name string) (net.Listener, error) {
 
 // Held returns what earlier workers deposited. The caller owns the files.
 func (w *Worker) Held() map[string]Item { return w.held }
+
+// AfterKill reports whether another process killed the worker before this one.
+func (w *Worker) AfterKill() bool { return w.afterKill }
 
 // Deposit has the supervisor keep copies of an item for later workers, in place
 // of whatever it kept under key.
