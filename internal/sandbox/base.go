@@ -52,20 +52,13 @@ func (g *merging) memoriesBase(part *mergePart, common snapshot.Snapshot, failur
 	if failure != nil && !errors.Is(failure, snapshot.ErrUnrelated) {
 		return store.State{}, failure
 	}
-	if files, ok := common.Volumes[part.from.Path]; ok {
+	from := g.source.settings.MemoriesFrom
+	if files, ok := common.Volumes[part.from.Path]; ok || from == nil {
 		return files, nil
 	}
-	return g.source.firstMemories(part.from.Path)
-}
-
-// firstMemories returns what forked memories began as.
-func (st *state) firstMemories(route string) (store.State, error) {
-	if origin := st.info.Origin; origin != nil {
-		from, err := st.manager.library.Snapshot(*origin)
-		_, inherited := from.Volumes[route]
-		if files, ok := st.history.ForkPoint()[route]; ok && err == nil && !inherited {
-			return files, nil
-		}
+	first, err := g.source.manager.library.Snapshot(*from)
+	if errors.Is(err, fault.NotFound) {
+		err = fault.Conflict.Errorf("the snapshot that they were forked from has been removed")
 	}
-	return store.State{}, fault.Conflict.Errorf("the snapshot that they were forked from is not known")
+	return first.Volumes[rootPath], err
 }

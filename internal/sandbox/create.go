@@ -77,7 +77,7 @@ func (m *Manager) create(ctx context.Context, req request) error {
 	if err != nil {
 		return err
 	}
-	missing, err := m.missingVolumes(req.tenant, user, s, spec.Volumes)
+	missing, err := m.missingVolumes(req.tenant, user, &s, spec.Volumes)
 	if err != nil {
 		return err
 	}

@@ -194,7 +194,7 @@ func (m *Manager) forkTemplate(source *state, req client.ForkRequest) (snapshot.
 			spec.Volumes[r.Path] = source.snapshot.Volumes[r.Path]
 		}
 	}
-	missing, err := m.missingVolumes(source.tenant, spec.User, s, spec.Volumes)
+	missing, err := m.missingVolumes(source.tenant, spec.User, &s, spec.Volumes)
 	maps.Copy(spec.Volumes, missing)
 	return spec, s, err
 }

@@ -198,8 +198,8 @@ func reconfigure(h *snapshot.History, s settings, add map[string]store.State) er
 }
 
 // missingVolumes returns the first state of each own volume that s needs and
-// have lacks: empty, or for forked memories the user's as they are now.
-func (m *Manager) missingVolumes(tenant, user string, s settings, have map[string]store.State) (map[string]store.State, error) {
+// have lacks: empty, or for forked memories the user's as they are now, which s notes.
+func (m *Manager) missingVolumes(tenant, user string, s *settings, have map[string]store.State) (map[string]store.State, error) {
 	missing := map[string]store.State{}
 	for _, r := range s.routes() {
 		if _, ok := have[r.Path]; ok || !isOwn(r) {
@@ -209,23 +209,23 @@ func (m *Manager) missingVolumes(tenant, user string, s settings, have map[strin
 		if !slices.ContainsFunc(s.Routes, func(raw policy.Route) bool { return raw.Path == r.Path && isMemories(raw) }) {
 			continue
 		}
-		memories, err := m.memoriesNow(tenant, user)
+		memories, from, err := m.memoriesNow(tenant, user)
 		if err != nil && !errors.Is(err, fault.NotFound) {
 			return nil, err
 		}
-		missing[r.Path] = memories
+		missing[r.Path], s.MemoriesFrom = memories, from
 	}
 	return missing, nil
 }
 
-func (m *Manager) memoriesNow(tenant, user string) (store.State, error) {
+func (m *Manager) memoriesNow(tenant, user string) (store.State, *snapshot.Link, error) {
 	st, err := m.open(tenant, ref.Ref{Kind: ref.Memories, Name: user})
 	if err != nil {
-		return store.State{}, err
+		return store.State{}, nil, err
 	}
 	defer st.close()
 	if err := st.pinNow(0); err != nil {
-		return store.State{}, err
+		return store.State{}, nil, err
 	}
-	return st.snapshot.Volumes[rootPath], nil
+	return st.snapshot.Volumes[rootPath], st.link(), nil
 }

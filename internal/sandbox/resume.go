@@ -93,7 +93,7 @@ func (m *Manager) resume(ctx context.Context, st *state, req request, dir string
 	if err != nil {
 		return nil, err
 	}
-	add, err := m.missingVolumes(req.tenant, st.info.User, s, st.info.Volumes)
+	add, err := m.missingVolumes(req.tenant, st.info.User, &s, st.info.Volumes)
 	if err != nil {
 		return nil, err
 	}

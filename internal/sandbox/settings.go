@@ -9,6 +9,7 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )
 
@@ -26,6 +27,8 @@ type settings struct {
 	Image     string              `cbor:"image,omitempty"`
 	Ephemeral bool                `cbor:"ephemeral,omitempty"`
 	SettingUp bool                `cbor:"setting_up,omitempty"` // Its manifest's setup has not succeeded yet.
+	// MemoriesFrom is the snapshot of the user's memories that forked ones began as, if the user had any.
+	MemoriesFrom *snapshot.Link `cbor:"memories_from,omitempty"`
 
 	// Of a volume that sandboxes share.
 	Size        int64    `cbor:"size,omitempty"`
