@@ -75,7 +75,7 @@ type Merged struct {
 	Changes   []Change        `json:"changes" doc:"What it did to the target, or would do. A unit is one path."`
 	Conflicts []string        `json:"conflicts" doc:"The paths whose conflicts stand. With any, nothing was changed."`
 	Details   []MergeConflict `json:"conflict_details" doc:"Every conflict, settled or not."`
-	Partial   bool            `json:"partial,omitempty" doc:"Changes of the source were left out, so the next merge starts from the same base."`
+	Partial   bool            `json:"partial,omitempty" doc:"Changes of the source were left out, which a later merge can bring."`
 }
 
 // Diff lists what differs between two states.

@@ -18,6 +18,8 @@ type Strand struct {
 	First, Last uint64
 	// Depth is the length of the longest line of descent that ends in Last.
 	Depth uint64
+	// Trunk marks a history that the line of descent was forked from, which later merges go back to.
+	Trunk bool
 }
 
 // Ancestry is the snapshots that a state descends from, most recently joined first.
@@ -62,7 +64,26 @@ func (a Ancestry) join(b Ancestry) Ancestry {
 		})
 		joined = slices.Insert(joined, 0, added).closeOldestGap(added.History)
 	}
-	return joined[:min(len(joined), maxStrands)]
+	return joined.bounded()
+}
+
+// forkedFrom returns the ancestry that a fork of one of a history's snapshots begins with.
+func (a Ancestry) forkedFrom(history ID) Ancestry {
+	a = slices.Clone(a)
+	if i := slices.IndexFunc(a, func(s Strand) bool { return s.History == history }); i >= 0 {
+		a[i].Trunk = true
+	}
+	return a
+}
+
+// bounded forgets the oldest strands, and trunks only once they are half of all.
+func (a Ancestry) bounded() Ancestry {
+	for i := len(a) - 1; len(a) > maxStrands && i >= maxStrands/2; i-- {
+		if !a[i].Trunk {
+			a = slices.Delete(a, i, i+1)
+		}
+	}
+	return a[:min(len(a), maxStrands)]
 }
 
 // closeOldestGap keeps one history's restores from crowding out the other histories.
@@ -87,6 +108,7 @@ func (s Strand) within(other Strand) bool {
 }
 
 func (s Strand) spanning(other Strand) Strand {
+	s.Trunk = s.Trunk || other.Trunk
 	if s.First = min(s.First, other.First); other.Last > s.Last {
 		s.Last, s.Depth = other.Last, other.Depth
 	}

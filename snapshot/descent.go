@@ -16,6 +16,7 @@ type descent struct {
 	Merged    *Link      `cbor:"2,keyasint,omitempty"`
 	ForkPoint *forkPoint `cbor:"3,keyasint,omitempty"`
 	Prepared  *prepared  `cbor:"4,keyasint,omitempty"`
+	Picks     []Pick     `cbor:"5,keyasint,omitempty"`
 }
 
 // forkPoint is what a fork began with. The fork holds it, so that it can be
@@ -36,6 +37,7 @@ type prepared struct {
 	Parent   *Link       `cbor:"3,keyasint,omitempty"`
 	Merged   *Link       `cbor:"4,keyasint,omitempty"`
 	Ancestry Ancestry    `cbor:"5,keyasint,omitempty"`
+	Picks    []Pick      `cbor:"6,keyasint,omitempty"`
 }
 
 // firstDescent is that of a new history, whose volumes are the spec's under its owner's key.
@@ -50,7 +52,7 @@ func (l *Library) firstDescent(spec Spec, volumes map[string]store.State) (desce
 	for route, state := range origin.Volumes {
 		point.Exact = point.Exact && (route == TranscriptVolume || slices.Contains(given, state))
 	}
-	return descent{Ancestry: origin.Ancestry, ForkPoint: point}, err
+	return descent{Ancestry: origin.Ancestry.forkedFrom(origin.History), ForkPoint: point, Picks: origin.Picks}, err
 }
 
 // Snapshot returns the snapshot that a link points to.

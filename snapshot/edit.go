@@ -25,6 +25,7 @@ type editedHistory struct {
 	volumes        []*editedVolume
 	out            *cas.Writer
 	parent, merged *Snapshot
+	picks          []Pick
 }
 
 // editedVolume is one route's part in a rewrite.
@@ -112,11 +113,13 @@ func (h *editedHistory) headAfter() *head {
 		next.Info.Volumes[v.name], next.Info.Changed, next.Unsaved = *v.next, time.Now(), true
 	}
 	if h.parent != nil {
-		next.Parent, next.Descent.Ancestry, next.Unsaved = h.parent.link(), h.parent.Ancestry, true
+		next.Parent, next.Descent.Ancestry, next.Descent.Picks, next.Unsaved = h.parent.link(), h.parent.Ancestry, h.parent.Picks, true
 	}
 	if h.merged != nil && !next.Descent.Ancestry.Has(h.merged.History, h.merged.Number) {
 		next.Descent.Merged, next.Descent.Ancestry, next.Unsaved = h.merged.link(), next.Descent.Ancestry.join(h.merged.Ancestry), true
 	}
+	next.Descent.addPicks(h.picks)
+	next.Unsaved = next.Unsaved || len(h.picks) > 0
 	return next
 }
 

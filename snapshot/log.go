@@ -38,7 +38,7 @@ func (next *head) add(tx *catalog.Tx, s *Snapshot) {
 	next.Made++
 	next.Kept++
 	s.Number, next.Info.Latest = next.Made, s.ID
-	s.Ancestry = next.Descent.Ancestry.extend(s.History, s.Number)
+	s.Ancestry, s.Picks = next.Descent.Ancestry.extend(s.History, s.Number), next.Descent.Picks
 	if next.Descent.Merged != nil {
 		s.Parents = append(s.Parents, *next.Descent.Merged)
 	}

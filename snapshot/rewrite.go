@@ -173,7 +173,7 @@ func (e *Edit) commitLocked(undo Link, note func(*catalog.Tx)) error {
 	for _, h := range shared {
 		next := h.nextHead()
 		after := h.headAfter()
-		next.Descent.Prepared = &prepared{undo, after.Info.Volumes["/"], after.Parent, after.Descent.Merged, after.Descent.Ancestry}
+		next.Descent.Prepared = &prepared{undo, after.Info.Volumes["/"], after.Parent, after.Descent.Merged, after.Descent.Ancestry, after.Descent.Picks}
 		if err := h.History.commitLocked(next, nil); err != nil {
 			return err
 		}
@@ -225,7 +225,7 @@ func (h *History) settled(decided bool) *head {
 	part := next.Descent.Prepared
 	if next.Descent.Prepared = nil; decided {
 		next.Info.Volumes["/"], next.Info.Changed, next.Unsaved = part.State, time.Now(), true
-		next.Parent, next.Descent.Merged, next.Descent.Ancestry = part.Parent, part.Merged, part.Ancestry
+		next.Parent, next.Descent.Merged, next.Descent.Ancestry, next.Descent.Picks = part.Parent, part.Merged, part.Ancestry, part.Picks
 	}
 	return next
 }

@@ -111,6 +111,7 @@ type Snapshot struct {
 	For ID `cbor:"12,keyasint,omitempty"`
 	// Ancestry includes the snapshot itself.
 	Ancestry Ancestry `cbor:"20,keyasint,omitempty"`
+	Picks    []Pick   `cbor:"21,keyasint,omitempty"`
 	// Excluded has the paths that were left out. Only History.Snapshot fills it.
 	Excluded []string `cbor:"-"`
 }

@@ -63,6 +63,9 @@ func (t *Trees) Patch(c Change, root string) (patch Patch, err error) {
 		if err != nil || IsBinary(before.content) || IsBinary(after.content) {
 			return Patch{Omitted: binaryFile}, err
 		}
+		if lines.TooMany(before.content) || lines.TooMany(after.content) {
+			return Patch{Omitted: largeFile}, nil
+		}
 	}
 	if isLink && before.mode != "" && after.mode != "" {
 		patch.add(before, version{name: before.name})

@@ -1,6 +1,7 @@
 package diff
 
 import (
+	"iter"
 	"path"
 	"slices"
 	"strings"
@@ -8,18 +9,37 @@ import (
 
 const anyDirectories = "**"
 
-// Pattern is one line of a .gitignore. It matches a path itself, never what is below it.
-type Pattern struct {
+// brackets respells git's sets of characters for path.Match, and leaves escapes alone.
+var brackets = strings.NewReplacer(`\\`, `\\`, `\[`, `\[`, `\-`, `\-`, "[!", "[^", "[-", `[\-`, "-]", `\-]`,
+	"[:alnum:]", "0-9A-Za-z", "[:alpha:]", "A-Za-z", "[:digit:]", "0-9", "[:lower:]", "a-z", "[:upper:]", "A-Z", "[:xdigit:]", "0-9A-Fa-f", "[:space:]", " \t-\r")
+
+// pattern is one line of a .gitignore. It matches a path itself, never what is below it.
+type pattern struct {
 	// names are path.Match patterns, one for each component, or anyDirectories.
 	names                  []string
 	negated, directoryOnly bool
 }
 
-// Patterns are in rising order of precedence.
-type Patterns []Pattern
+// patterns are in rising order of precedence.
+type patterns []pattern
 
-// ParsePattern reports false for a blank line, a comment, and a malformed pattern.
-func ParsePattern(line string) (p Pattern, ok bool) {
+// IsPattern reports false for a blank line, a comment, and a malformed pattern.
+func IsPattern(line string) bool {
+	_, ok := parsePattern(line)
+	return ok
+}
+
+// parsePatterns passes over a malformed line, as git does.
+func parsePatterns(lines iter.Seq[string]) (all patterns) {
+	for line := range lines {
+		if p, ok := parsePattern(line); ok {
+			all = append(all, p)
+		}
+	}
+	return all
+}
+
+func parsePattern(line string) (p pattern, ok bool) {
 	line = strings.TrimRight(line, "\r\n")
 	if trimmed := strings.TrimRight(line, " "); trimmed != line && strings.HasSuffix(trimmed, `\`) {
 		line = trimmed + " "
@@ -36,7 +56,7 @@ func ParsePattern(line string) (p Pattern, ok bool) {
 	if !strings.Contains(line, "/") {
 		line = anyDirectories + "/" + line
 	}
-	p.names = strings.Split(strings.TrimPrefix(strings.ReplaceAll(line, "[!", "[^"), "/"), "/")
+	p.names = strings.Split(strings.TrimPrefix(brackets.Replace(line), "/"), "/")
 	if p.names[len(p.names)-1] == anyDirectories {
 		p.names = append(p.names, "*") // What is inside, but not the directory itself.
 	}
@@ -46,7 +66,7 @@ func ParsePattern(line string) (p Pattern, ok bool) {
 	})
 }
 
-func (all Patterns) match(name string, isDir bool) (ignored, decided bool) {
+func (all patterns) match(name string, isDir bool) (ignored, decided bool) {
 	if len(all) == 0 {
 		return false, false
 	}
@@ -60,7 +80,7 @@ func (all Patterns) match(name string, isDir bool) (ignored, decided bool) {
 }
 
 // matches goes back only to the last anyDirectories, so no pattern takes exponential time.
-func (p Pattern) matches(names []string) bool {
+func (p pattern) matches(names []string) bool {
 	next, retry, retryAt := 0, -1, 0
 	for at := 0; at < len(names); {
 		matched := false

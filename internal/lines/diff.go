@@ -15,6 +15,12 @@ import (
 // alignment instead of the best. It keeps the time linear in the length.
 const maxCost = 512
 
+// maxLines bounds the memory, which is some hundred bytes for each line.
+const maxLines = 500_000
+
+// TooMany reports whether a text has more lines than a caller should pass.
+func TooMany(text string) bool { return strings.Count(text, "\n") > maxLines }
+
 // hunk replaces the lines [start, end) of one text by [newStart, newEnd) of another.
 type hunk struct{ start, end, newStart, newEnd int }
 
@@ -190,7 +196,8 @@ func (s *search) middle(x0, x1, y0, y1 int) (x, y int) {
 	ahead, behind := frontier{s.forward, x0 - y0 + o, x0 - y0 + o}, frontier{s.backward, x1 - y1 + o, x1 - y1 + o}
 	ahead.furthest[ahead.low], behind.furthest[behind.low] = x0, x1
 	odd := (ahead.low-behind.low)&1 != 0
-	bestX, bestY := x0, y0
+	// Failing that, it is the point furthest from its corner, so that no long run is searched twice.
+	var bestX, bestY, best int
 	for range maxCost {
 		ahead.widen(x0-y1+o, x1-y0+o, -1)
 		for d := ahead.high; d >= ahead.low; d -= 2 {
@@ -201,8 +208,8 @@ func (s *search) middle(x0, x1, y0, y1 int) (x, y int) {
 			if ahead.furthest[d] = x; odd && behind.has(d) && behind.furthest[d] <= x {
 				return x, y
 			}
-			if x <= x1 && y <= y1 && x+y > bestX+bestY {
-				bestX, bestY = x, y
+			if x <= x1 && y <= y1 && x-x0+y-y0 > best {
+				bestX, bestY, best = x, y, x-x0+y-y0
 			}
 		}
 		behind.widen(x0-y1+o, x1-y0+o, math.MaxInt)
@@ -213,6 +220,9 @@ func (s *search) middle(x0, x1, y0, y1 int) (x, y int) {
 			}
 			if behind.furthest[d] = x; !odd && ahead.has(d) && x <= ahead.furthest[d] {
 				return x, y
+			}
+			if x >= x0 && y >= y0 && x1-x+y1-y > best {
+				bestX, bestY, best = x, y, x1-x+y1-y
 			}
 		}
 	}

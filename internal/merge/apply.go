@@ -26,7 +26,7 @@ type madeFile struct {
 	step *step
 }
 
-// Apply carries out a plan that is not blocked, on a draft that started as the
+// Apply carries out a plan in which no conflict stands, on a draft that started as the
 // target. Source is the state behind the plan's view, as the draft's owner may hold it.
 func (p *Plan) Apply(draft store.Draft, source, target store.State) error {
 	a := applier{p, draft, map[Side]*store.Copier{Source: draft.CopierFrom(source), Target: draft.CopierFrom(target)}, store.TimeOf(time.Now()), map[store.Ino]madeFile{}}

@@ -151,7 +151,7 @@ func (p *Plan) mergeText(v versions) (merged string, conflicts int, isText bool,
 		if file.Type() != syscall.S_IFREG {
 			continue
 		}
-		if texts[i], err = diff.Head([]*store.Volume{p.base, p.target, p.source}[i], file, maxText); err != nil || diff.IsBinary(texts[i]) {
+		if texts[i], err = diff.Head([]*store.Volume{p.base, p.target, p.source}[i], file, maxText); err != nil || diff.IsBinary(texts[i]) || lines.TooMany(texts[i]) {
 			return "", 0, false, err
 		}
 	}

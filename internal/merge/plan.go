@@ -234,11 +234,6 @@ func (p *Plan) resolveRest() error {
 	return nil
 }
 
-// Blocked reports whether a conflict stands, so that the plan must not be applied.
-func (p *Plan) Blocked() bool {
-	return slices.ContainsFunc(p.Conflicts, func(c Conflict) bool { return c.SettledBy == "" })
-}
-
 // Changes returns what applying the plan would do to files and units, by path.
 func (p *Plan) Changes() (list []Change) {
 	for name, s := range p.steps {

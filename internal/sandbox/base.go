@@ -3,7 +3,11 @@ package sandbox
 import (
 	"errors"
 
+	"github.com/fxamacker/cbor/v2"
+
+	"github.com/loamfs/loam/internal/diff"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/merge"
 	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
@@ -28,7 +32,49 @@ func (g *merging) baseOf(part *mergePart) (store.State, error) {
 	if errors.Is(err, fault.Conflict) {
 		err = fault.Conflict.Errorf("cannot merge %s of %q into %q: %w; name one with --base, or take its state with restore --into", part.from.Path, g.source.ref.At(""), g.target.ref, err)
 	}
+	for _, pick := range part.target.history.Picks() {
+		if err == nil && pick.Volume == part.target.volume && ancestry.Has(pick.From.History, pick.Number) {
+			files, err = g.advance(files, base, pick, part)
+		}
+	}
 	return files, err
+}
+
+// advance returns a base's files with the changes that an earlier, partial merge brought.
+func (g *merging) advance(files store.State, base snapshot.Snapshot, pick snapshot.Pick, part *mergePart) (store.State, error) {
+	library, options := g.target.manager.library, merge.Options{Units: g.options.Units}
+	picked, err := library.Snapshot(pick.From)
+	if errors.Is(err, fault.NotFound) || err == nil && base.History != "" && !picked.Ancestry.Has(base.History, base.Number) {
+		return files, nil
+	} else if err != nil {
+		return files, err
+	}
+	if err := scopeDecoding.Unmarshal(pick.Scope, &options.Scope); err != nil {
+		return files, fault.Damaged.Errorf("what an earlier merge brought cannot be read: %w; name a base with --base", err)
+	}
+	source := volumeFor(picked, part)
+	plan, err := merge.New(library.View(files), library.View(source), library.View(files), options)
+	if err != nil || plan.Empty() {
+		return files, err
+	}
+	draft, err := library.Draft(g.source.tenant, part.source.history.Info().User, map[string]store.State{rootPath: files})
+	if err != nil {
+		return files, err
+	}
+	defer draft.Discard()
+	if err := plan.Apply(store.Draft{Volume: draft.Volume(rootPath)}, source, files); err != nil {
+		return files, err
+	}
+	advanced, err := draft.Finish()
+	return advanced[rootPath], err
+}
+
+// A scope's paths may be any bytes.
+var scopeDecoding, _ = cbor.DecOptions{UTF8: cbor.UTF8DecodeInvalid}.DecMode()
+
+func encodeScope(scope diff.Scope) []byte {
+	data, _ := settingsEncoding.Marshal(scope) // It is plain data.
+	return data
 }
 
 // volumeFor picks a part's volume in a snapshot, which may be that of a drive

@@ -95,19 +95,28 @@ func (st *state) checkPaths(names []string) ([]string, error) {
 }
 
 // counterpart returns the stored route of st that stands for another state's
-// route. The root of a drive or of a user's memories stands for a sandbox's workspace.
+// route. A drive stands for a sandbox's workspace, and a user's memories for its memories.
 func (st *state) counterpart(other *state, route string) (policy.Route, bool) {
 	switch isSandbox, otherIsSandbox := st.ref.Kind == ref.Sandbox, other.ref.Kind == ref.Sandbox; {
 	case isSandbox == otherIsSandbox:
 	case isSandbox:
-		route = policy.Workspace
-	case route == policy.Workspace:
+		route = st.routeLike(other)
+	case route == other.routeLike(st):
 		route = rootPath
 	default:
 		return policy.Route{}, false
 	}
 	r, ok := routeAt(st.settings.routes(), route)
 	return r, ok && isStored(r)
+}
+
+// routeLike returns the path of the sandbox's route that a drive or a user's memories stand for.
+func (st *state) routeLike(volume *state) string {
+	if volume.ref.Kind != ref.Memories {
+		return policy.Workspace
+	}
+	memories, _ := st.memoriesRoute()
+	return memories.Path
 }
 
 // A version is a route's files at one instant.

@@ -23,7 +23,7 @@ func (st *state) scopes(selection client.Selection) ([]diff.Scope, error) {
 	if len(texts) > maxPaths {
 		return nil, fault.Usage.Errorf("%d patterns are too many; give at most %d", len(texts), maxPaths)
 	}
-	var exclude diff.Patterns
+	var exclude []string
 	for _, text := range texts {
 		negation, rest := "", text
 		if strings.HasPrefix(text, "!") {
@@ -32,11 +32,10 @@ func (st *state) scopes(selection client.Selection) ([]diff.Scope, error) {
 		if strings.Contains(strings.TrimSuffix(rest, "/"), "/") && !strings.HasPrefix(rest, "**/") {
 			rest = st.absolute(strings.TrimPrefix(rest, "./"))
 		}
-		pattern, ok := diff.ParsePattern(negation + rest)
-		if !ok || len(text) > maxPath {
+		if !diff.IsPattern(negation+rest) || len(text) > maxPath {
 			return nil, fault.Usage.Errorf("invalid pattern %.100q; write it as in .gitignore, such as *.log or build/", text)
 		}
-		exclude = append(exclude, pattern)
+		exclude = append(exclude, negation+rest)
 	}
 	routes, err := st.cover(withRaw(selection.Paths, selection.RawPaths))
 	scopes := make([]diff.Scope, len(routes))
@@ -94,8 +93,12 @@ func (m *Manager) Diff(tenant string, from, to ref.Ref, req client.DiffRequest) 
 			return client.Diff{}, err
 		}
 	}
-	slices.SortStableFunc(list.changes, func(a, b client.Change) int { return strings.Compare(a.Path, b.Path) })
+	sortChanges(list.changes)
 	return client.Diff{Changes: list.changes}, nil
+}
+
+func sortChanges(changes []client.Change) {
+	slices.SortStableFunc(changes, func(a, b client.Change) int { return strings.Compare(a.Path, b.Path) })
 }
 
 // withLostRoutes adds the routes that only the older of two sandboxes has. Against a drive, a sandbox is only its workspace.

@@ -108,20 +108,23 @@ func (g *merging) prepare(selection client.Selection, withMemories, dryRun bool)
 	if err != nil {
 		return err
 	}
+	memories, _ := g.target.memoriesRoute()
+	if !withMemories && slices.ContainsFunc(wanted, func(s diff.Scope) bool { return s.Root == memories.Path && (!isOwn(memories) || len(wanted) == 1) }) {
+		return fault.Usage.Errorf("%s is merged only on request; add --memories", memories.Path)
+	}
+	if g.source.ref.Kind == ref.Sandbox && g.target.ref.Kind == ref.Memories && g.source.info.User != g.target.info.User {
+		return fault.Refused.Errorf("%q is another user's, and memories never pass between users", g.source.ref)
+	}
 	own, err := g.target.scopes(client.Selection{})
 	if err == nil && !dryRun {
-		err = g.source.pinNow(0)
+		err = Source{g.source}.Take(snapshot.Request{Reason: reasonMerge, IfChanged: true})
 	}
-	memories, _ := g.target.memoriesRoute()
 	for i, scope := range slices.Concat(wanted, own) {
 		r, _ := routeAt(g.target.settings.routes(), scope.Root)
 		isWanted := i < len(wanted) && (withMemories || r.Path != memories.Path)
 		if err == nil && !slices.Contains(g.routes(), r.Path) && (isWanted || isOwn(r)) {
 			err = g.addPart(r, scope, isWanted)
 		}
-	}
-	if err == nil && !withMemories && slices.ContainsFunc(wanted, func(s diff.Scope) bool { return s.Root == memories.Path && (!isOwn(memories) || len(wanted) == 1) }) {
-		err = fault.Usage.Errorf("%s is merged only on request; add --memories", memories.Path)
 	}
 	return err
 }
@@ -190,6 +193,7 @@ func (g *merging) plan(live func(route string) (store.State, error)) error {
 		}
 		g.describe(part)
 	}
+	sortChanges(g.result.Changes)
 	if len(g.result.Conflicts) > 0 {
 		return errConflicts
 	}
@@ -215,7 +219,11 @@ func (g *merging) edit(e *snapshot.Edit) error {
 	}
 	for _, part := range g.parts {
 		route := part.route.Path
-		if part.wanted && part.source.snapshot != nil && !g.unfinished[part.target.history] {
+		switch {
+		case !part.wanted || part.source.snapshot == nil:
+		case g.unfinished[part.target.history]:
+			e.Picked(route, *part.source.snapshot, encodeScope(part.scope))
+		default:
 			e.Merged(route, *part.source.snapshot)
 		}
 		if part.plan == nil || part.plan.Empty() {

@@ -112,7 +112,8 @@ func planRestore(source, live *state, req client.RestoreRequest) (*edits, error)
 			return nil, err
 		}
 		all.add(r.Path, func(e *snapshot.Edit) error {
-			if !whole {
+			// A shared route has a history of its own, which goes back with it, so that what was merged can be merged again.
+			if !whole && (adopting || isOwn(r.Route) || r.tops[0] != "") {
 				return live.restorePaths(e, r, v.state)
 			}
 			if v.snapshot != nil {
@@ -125,6 +126,9 @@ func planRestore(source, live *state, req client.RestoreRequest) (*edits, error)
 		if err := all.addMemories(source, live); err != nil {
 			return nil, err
 		}
+	}
+	if len(all.routes) == 0 {
+		return nil, fault.Usage.Errorf("%q has nothing that %q takes unasked; name a route with --path", source.ref.At(""), live.ref)
 	}
 	if whole && !req.KeepTranscript {
 		return all, all.addTranscript(source, live)
