@@ -28,16 +28,20 @@ func (b *bench) goTree(dir string) tree {
 func (t tree) edit() (name string, err error) {
 	for range editsPerSave {
 		name = t.name(rand.IntN(t.files))
-		file, err := os.OpenFile(filepath.Join(t.dir, name), os.O_WRONLY|os.O_APPEND, 0)
-		if err != nil {
-			return "", err
-		}
-		_, err = fmt.Fprintln(file, "// edit", rand.Uint64())
-		if err = errors.Join(err, file.Close()); err != nil {
+		if err := appendLine(filepath.Join(t.dir, name)); err != nil {
 			return "", err
 		}
 	}
 	return name, nil
+}
+
+func appendLine(path string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_APPEND, 0)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(file, "// edit", rand.Uint64())
+	return errors.Join(err, file.Close())
 }
 
 // checkSaved makes sure that a snapshot or a fork holds a file as it is in the tree now.
