@@ -2,6 +2,7 @@ package cas
 
 import (
 	"bytes"
+	"encoding/binary"
 	"slices"
 	"testing"
 
@@ -82,6 +83,29 @@ func FuzzReferences(f *testing.F) {
 		}
 		if refs, err := RefsIn(value); err != nil || !slices.Equal(refs, []Ref{ref}) {
 			t.Fatalf("found %v: %v", refs, err)
+		}
+	})
+}
+
+// The input is tried as a pack's end, and sealed as an index's entries.
+func FuzzPackIndex(f *testing.F) {
+	key, id := fuzzKey(f), packID{1}
+	f.Add(appendPackIndex([]byte("entries"), key, id, []indexEntry{{blobID{2}, extent{3, 4}}}))
+	f.Add(make([]byte, 2*indexEntrySize))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		box := key.Seal(content, indexContext(id))
+		sealed := slices.Concat(box, binary.BigEndian.AppendUint32(nil, uint32(len(box))), packIndexFormat.Header())
+		var entries []indexEntry
+		var err error
+		alloctest.Bound(t, len(content), func() {
+			_, _ = decodePackIndex(key, id, content)
+			entries, err = decodePackIndex(key, id, sealed)
+		})
+		if (err == nil) != (len(content)%indexEntrySize == 0) {
+			t.Fatalf("%d bytes gave %v", len(content), err)
+		}
+		if again, err := decodePackIndex(key, id, appendPackIndex(nil, key, id, entries)); err != nil || !slices.Equal(again, entries) {
+			t.Fatalf("the entries changed: %v", err)
 		}
 	})
 }

@@ -77,7 +77,10 @@ func (s *Store) locate(key *keys.Key, id blobID) (Ref, bool) {
 
 // follow returns a reference whose hint is worth trying, if the index has one at hand.
 func (s *Store) follow(ref Ref) Ref {
-	if state, _ := s.state(ref.hint.pack); state.growing || ref.hint.end() <= state.size {
+	if state, _ := s.state(ref.hint.pack); state.writer != nil || ref.hint.end() <= state.size {
+		return ref
+	}
+	if s.isSent(ref.hint.pack) && s.remote.mayHave(ref.hint.pack) {
 		return ref
 	}
 	if key, err := s.ring.Of(ref.owner); err == nil {
@@ -89,13 +92,19 @@ func (s *Store) follow(ref Ref) Ref {
 }
 
 // relocate finds a copy of a blob other than the hinted one, even if the index must be rebuilt for that.
-func (s *Store) relocate(key *keys.Key, ref Ref) (Ref, bool) {
-	moved, found := s.locate(key, ref.id)
-	if !found || moved == ref {
-		s.catchUp(!s.has(ref.hint))
+func (s *Store) relocate(key *keys.Key, ref Ref) (moved Ref, found bool, err error) {
+	elsewhere := func() bool {
 		moved, found = s.locate(key, ref.id)
+		found = found && moved != ref
+		return found
 	}
-	return moved, found && moved != ref
+	if !elsewhere() {
+		if s.catchUp(!s.has(ref.hint)); !elsewhere() && s.remote != nil {
+			err = s.learnPacks(key)
+			elsewhere()
+		}
+	}
+	return moved, found, err
 }
 
 // indexLater indexes committed blobs in order, without keeping a snapshot waiting.

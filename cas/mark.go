@@ -62,7 +62,7 @@ func (w *Sweep) mark(ref Ref, with mark) (before mark) {
 	before = w.marks[ref.id.short()]
 	if before&markedRequired == 0 {
 		// What a Writer has yet to commit is in no index, and in no danger.
-		if state, _ := w.store.state(ref.hint.pack); !state.growing || ref.hint.end() <= state.size {
+		if state, _ := w.store.state(ref.hint.pack); state.writer == nil || ref.hint.end() <= state.size {
 			with |= markedRequired
 			w.required++
 		}
@@ -98,6 +98,10 @@ type Plan struct {
 // grace. The index says which copy of a blob is kept, so it must locate every live one.
 func (w *Sweep) Plan(ctx context.Context, grace time.Duration) (plan Plan, err error) {
 	s := w.store
+	if s.remote != nil {
+		// Other hosts' records are no roots here, and their hints must stay true.
+		return plan, fault.Other.Errorf("a home with a remote cannot be collected")
+	}
 	s.catchUp(false)
 	states := s.states()
 	live, missing, err := w.locateAll(ctx)

@@ -19,8 +19,9 @@ type packState struct {
 	size  int64 // of what has been committed
 	// used is when a Writer last added to it, or found there a blob that it wanted.
 	used      moment
-	growing   bool // a Writer has it, and reads may go past size
-	condemned bool // a sweep is dropping it, so no Writer may come to depend on it
+	writer    *Writer // has it, so that reads may go past size
+	finished  bool    // it is on its way to the bucket, so no Writer may take it
+	condemned bool    // a sweep is dropping it, so no Writer may come to depend on it
 }
 
 func packName(owner keys.Owner, id packID) string { return owner.String() + "-" + id.String() }
@@ -58,7 +59,10 @@ func (s *Store) state(id packID) (packState, bool) {
 
 // has reports whether a location lies in the durable part of a pack.
 func (s *Store) has(l location) bool {
-	state, _ := s.state(l.pack)
+	state, here := s.state(l.pack)
+	if !here && s.remote != nil && s.remote.mayHave(l.pack) {
+		state.size = maxPack
+	}
 	return l.end() <= state.size && l.length >= payloadOverhead && l.length <= maxPayload
 }
 
@@ -90,6 +94,10 @@ func (s *Store) condemn(id packID, horizon moment) bool {
 func (s *Store) stopGrowth(owner keys.Owner, id packID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.stopGrowthLocked(owner, id)
+}
+
+func (s *Store) stopGrowthLocked(owner keys.Owner, id packID) {
 	s.unfilled[owner] = slices.DeleteFunc(s.unfilled[owner], func(p *pack) bool { return p.id == id })
 }
 

@@ -2,6 +2,7 @@ package cas
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -42,9 +43,9 @@ func (s *Store) View(ref Ref, visit func(blob []byte) error) error {
 	ref = s.follow(ref)
 	for err = s.load(key, ref, blob); errors.Is(err, fault.Damaged); err = s.load(key, ref, blob) {
 		// The blob may have moved since, or a sound copy may lie elsewhere.
-		moved, found := s.relocate(key, ref)
+		moved, found, failure := s.relocate(key, ref)
 		if !found {
-			break
+			return cmp.Or(failure, err)
 		}
 		ref = moved
 	}
@@ -54,7 +55,16 @@ func (s *Store) View(ref Ref, visit func(blob []byte) error) error {
 	return visit(*blob)
 }
 
-func (s *Store) load(key *keys.Key, ref Ref, blob *[]byte) (err error) {
+func (s *Store) load(key *keys.Key, ref Ref, blob *[]byte) error {
+	err := s.loadOnce(key, ref, blob)
+	if errors.Is(err, errMalformed) && s.isSent(ref.hint.pack) {
+		s.remote.cache.Forget(ref.inBucket()) // The damage may be the cache's alone.
+		return s.loadOnce(key, ref, blob)
+	}
+	return err
+}
+
+func (s *Store) loadOnce(key *keys.Key, ref Ref, blob *[]byte) (err error) {
 	payload := buffers.Get().(*[]byte)
 	defer buffers.Put(payload)
 	if ref.hint.length > maxPayload {
@@ -66,7 +76,7 @@ func (s *Store) load(key *keys.Key, ref Ref, blob *[]byte) (err error) {
 		err = fault.Damaged.Errorf("it is missing")
 	}
 	if err != nil {
-		return fmt.Errorf("blob %s in %s: %w", ref, s.dir.Path(packName(ref.owner, ref.hint.pack)), err)
+		return fmt.Errorf("blob %s in %s: %w", ref, s.where(ref), err)
 	}
 	return nil
 }
@@ -89,7 +99,14 @@ func (s *Store) Read(parts []Part) error {
 			}
 			length += uint32(entryHeaderSize) + parts[count].Chunk.hint.length
 		}
-		if length > maxStretch+maxPayload || s.readStretch(parts[:count], int(length)) != nil {
+		err := errMalformed
+		if length <= maxStretch+maxPayload {
+			err = s.readStretch(parts[:count], int(length))
+		}
+		if errors.Is(err, fault.Unreachable) {
+			return err
+		}
+		if err != nil {
 			// One by one, each finds a moved blob or says what is wrong.
 			for _, part := range parts[:count] {
 				if err := s.View(part.Chunk, part.fill); err != nil {
@@ -97,6 +114,7 @@ func (s *Store) Read(parts []Part) error {
 				}
 			}
 		}
+		s.noteRead(parts[:count])
 		parts = parts[count:]
 	}
 	return nil
@@ -117,7 +135,7 @@ func (p Part) fill(chunk []byte) error {
 func (s *Store) readStretch(parts []Part, length int) error {
 	first := parts[0].Chunk
 	decode := func(stretch []byte) error { return s.decodeStretch(parts, stretch) }
-	if length >= longStretch && s.dir.ViewUncached(packName(first.owner, first.hint.pack), int64(first.hint.offset), length, decode) == nil {
+	if length >= longStretch && !s.isSent(first.hint.pack) && s.dir.ViewUncached(packName(first.owner, first.hint.pack), int64(first.hint.offset), length, decode) == nil {
 		return nil
 	}
 	buffer := stretches.Get().(*[]byte)
@@ -160,15 +178,18 @@ func (s *Store) decodeStretch(parts []Part, stretch []byte) error {
 
 // readPack fills out from where a reference's hint points.
 func (s *Store) readPack(ref Ref, out []byte) error {
-	for {
+	for !s.isSent(ref.hint.pack) {
 		file, err := s.reader(ref)
-		if err != nil {
+		if errors.Is(err, fs.ErrNotExist) && s.remote != nil {
+			break // It has just been sent.
+		} else if err != nil {
 			return err
 		}
 		if _, err = file.ReadAt(out, int64(ref.hint.offset)); !errors.Is(err, os.ErrClosed) {
 			return err
 		}
 	}
+	return s.remote.readPack(ref, out)
 }
 
 func (s *Store) reader(ref Ref) (*disk.File, error) {

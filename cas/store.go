@@ -30,6 +30,7 @@ type Store struct {
 	holds holds
 
 	indexer indexer
+	remote  *remote // nil if there is no bucket
 
 	mu       sync.Mutex
 	packs    map[packID]*packState
@@ -40,12 +41,16 @@ type Store struct {
 // Open opens the packs in dir, and indexes in the background any that the index
 // lacks. Reads do not wait for that, since references carry their locations.
 func Open(dir disk.Dir, ring *keys.Ring, index *catalog.Catalog, log *slog.Logger) (*Store, error) {
+	return open(dir, ring, index, log, nil)
+}
+
+func open(dir disk.Dir, ring *keys.Ring, index *catalog.Catalog, log *slog.Logger, remote *remote) (*Store, error) {
 	names, err := dir.Names()
 	if err != nil {
 		return nil, err
 	}
 	s := &Store{
-		dir: dir, ring: ring, index: index, log: log,
+		dir: dir, ring: ring, index: index, log: log, remote: remote,
 		chunks: otter.Must(&otter.Options[Name, []byte]{
 			MaximumWeight: chunkCacheBytes,
 			Executor:      func(upkeep func()) { upkeep() }, // A goroutine would wake a thread on a request's path.
@@ -66,6 +71,11 @@ func Open(dir disk.Dir, ring *keys.Ring, index *catalog.Catalog, log *slog.Logge
 
 // Close releases the store. Every Writer must have ended.
 func (s *Store) Close() error {
+	if s.remote != nil {
+		s.indexer.stop() // An upload may be waiting for it.
+		s.stopSending()
+		s.remote.cache.Close()
+	}
 	s.stopIndexing()
 	s.closeReaders()
 	s.mu.Lock()
@@ -97,5 +107,5 @@ func (s *Store) closeReaderLocked(id packID) {
 	}
 }
 
-// StoredBytes returns the size of all packs.
-func (s *Store) StoredBytes() int64 { return s.stored.Load() }
+// StoredBytes returns the size of all packs on this host, cached parts included.
+func (s *Store) StoredBytes() int64 { return s.stored.Load() + s.RemoteStatus().CacheBytes }

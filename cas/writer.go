@@ -76,7 +76,7 @@ func (w *Writer) put(blob []byte, hashed int, thrifty bool) (Ref, error) {
 	entry := buffers.Get().(*[]byte)
 	defer buffers.Put(entry)
 	if thrifty {
-		if ref, found := w.store.locate(w.key, id); found && w.store.use(ref.hint.pack) && w.isCopy(ref, blob, hashed, entry) {
+		if ref, found := w.store.findCopy(w.key, id); found && w.isCopy(ref, blob, hashed, entry) {
 			return ref, nil
 		}
 	}
@@ -118,7 +118,7 @@ func (w *Writer) add(id blobID, entry []byte) (Ref, error) {
 
 func (w *Writer) appendLocked(id blobID, entry []byte) (ref Ref, err error) {
 	if w.pack == nil {
-		if w.pack, err = w.store.takePack(w.key.Owner); err != nil {
+		if w.pack, err = w.takePack(); err != nil {
 			return ref, err
 		}
 	}
@@ -147,15 +147,31 @@ func (w *Writer) appendLocked(id blobID, entry []byte) (ref Ref, err error) {
 func (w *Writer) Commit() error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	for _, p := range [...]**pack{&w.filled, &w.pack} {
-		if w.failure == nil {
-			if w.failure = w.syncLocked(*p); w.failure == nil {
-				*p = nil
-			}
-		}
-	}
+	w.settleLocked(&w.filled)
+	w.settleLocked(&w.pack)
 	w.abandonLocked()
 	return w.failure
+}
+
+// letGo commits the blobs in one pack, if the Writer still has that.
+func (w *Writer) letGo(id packID) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, p := range [...]**pack{&w.filled, &w.pack} {
+		if *p != nil && (*p).id == id {
+			w.settleLocked(p)
+			return w.failure
+		}
+	}
+	return nil
+}
+
+func (w *Writer) settleLocked(p **pack) {
+	if w.failure == nil {
+		if w.failure = w.syncLocked(*p); w.failure == nil {
+			*p = nil
+		}
+	}
 }
 
 // syncLocked makes a pack durable, and on success lets go of it.
@@ -188,10 +204,14 @@ func (w *Writer) syncLocked(p *pack) error {
 	p.file, p.pending, p.started, p.synced = nil, nil, p.size, p.size
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.packs[p.id].size, s.packs[p.id].growing = p.size, false
+	state := s.packs[p.id]
+	state.size, state.writer = p.size, nil
 	s.indexLater(w.key, append(entries, packEntry(w.key.Owner, p.id, p.size)))
-	if p.size < packBytes {
+	if p.size < packBytes && !state.finished {
 		s.unfilled[w.key.Owner] = append(s.unfilled[w.key.Owner], p)
+	}
+	if s.remote != nil {
+		s.noteCommittedLocked(p)
 	}
 	return nil
 }
@@ -213,7 +233,7 @@ func (w *Writer) abandonLocked() {
 		s := w.store
 		s.stored.Add(p.synced - p.size)
 		s.mu.Lock()
-		s.packs[p.id].growing = false
+		s.packs[p.id].writer = nil
 		s.mu.Unlock()
 		if p.synced == 0 {
 			_ = s.remove(p.id)
@@ -225,25 +245,29 @@ func (w *Writer) abandonLocked() {
 	w.filled, w.pack, w.release = nil, nil, nil
 }
 
-func (s *Store) takePack(owner keys.Owner) (p *pack, err error) {
+func (w *Writer) takePack() (p *pack, err error) {
+	s, owner := w.store, w.key.Owner
 	s.mu.Lock()
 	if unfilled := s.unfilled[owner]; len(unfilled) > 0 {
 		p, s.unfilled[owner] = unfilled[len(unfilled)-1], unfilled[:len(unfilled)-1]
-		s.packs[p.id].used = s.holds.now()
+		s.packs[p.id].used, s.packs[p.id].writer = s.holds.now(), w
 	}
 	s.mu.Unlock()
 	if p != nil {
 		p.file, err = s.dir.Open(packName(owner, p.id))
-	} else {
-		p, err = s.createPack(owner)
-	}
-	if err != nil {
+	} else if p, err = s.createPack(owner); err != nil {
 		return nil, err
 	}
-	p.pending = map[blobID]Ref{}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.packs[p.id] = &packState{owner: owner, size: p.synced, used: s.holds.now(), growing: true}
+	if p.synced == 0 {
+		s.packs[p.id] = &packState{owner: owner, writer: w}
+	}
+	if err != nil {
+		s.packs[p.id].writer = nil
+		return nil, err
+	}
+	s.packs[p.id].used, p.pending = s.holds.now(), map[blobID]Ref{}
 	return p, nil
 }
 

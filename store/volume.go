@@ -9,6 +9,7 @@ import (
 
 	"github.com/loamfs/loam/cas"
 	"github.com/loamfs/loam/internal/disk"
+	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/journal"
 	"github.com/loamfs/loam/internal/keys"
 	"github.com/loamfs/loam/internal/tree"
@@ -147,7 +148,9 @@ func retrying(attempt func(mayWait bool) error) error {
 		if !missed {
 			return err
 		}
-		if miss.Load() != nil {
+		if err := miss.Load(); errors.Is(err, fault.Unreachable) {
+			return err // Another wait for the bucket, under the lock, would stop the whole volume.
+		} else if err != nil {
 			// A seal and a collection may have taken the node. The last attempt meets any failure that matters.
 			misses = maxMisses
 		}

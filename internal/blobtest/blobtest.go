@@ -5,12 +5,14 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"os"
 	"testing"
 
 	"github.com/loamfs/loam/cas"
 	"github.com/loamfs/loam/internal/catalog"
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/keys"
+	"github.com/loamfs/loam/internal/objects"
 )
 
 // Home is the layers below a volume.
@@ -18,6 +20,10 @@ type Home struct {
 	Dir   disk.Dir
 	Ring  *keys.Ring
 	Blobs *cas.Store
+	// Bucket and CacheBytes take effect when the home is opened.
+	Bucket     objects.Store
+	CacheBytes int64
+
 	index *catalog.Catalog
 	t     testing.TB
 }
@@ -28,6 +34,20 @@ func New(t testing.TB) *Home {
 	h.open()
 	t.Cleanup(h.close)
 	return h
+}
+
+// Join gives the home a bucket.
+func (h *Home) Join(bucket objects.Store, cacheBytes int64) {
+	h.Reopen(func() { h.Bucket, h.CacheBytes = bucket, cacheBytes })
+}
+
+// Elsewhere returns another host's home, which has only this one's keys and bucket.
+func (h *Home) Elsewhere() *Home {
+	other := &Home{Dir: disk.At(h.t.TempDir()), Bucket: h.Bucket, CacheBytes: h.CacheBytes, t: h.t}
+	h.check(os.CopyFS(other.Dir.Path("keys"), os.DirFS(h.Dir.Path("keys"))))
+	other.open()
+	h.t.Cleanup(other.close)
+	return other
 }
 
 // Sub returns a directory of the home.
@@ -58,7 +78,11 @@ func (h *Home) open() {
 	h.check(err)
 	h.index, err = catalog.Open(h.Dir.Path("index"), h.Sub("streams"), log)
 	h.check(err)
-	h.Blobs, err = cas.Open(h.Sub("packs"), h.Ring, h.index, log)
+	if h.Bucket == nil {
+		h.Blobs, err = cas.Open(h.Sub("packs"), h.Ring, h.index, log)
+	} else {
+		h.Blobs, err = cas.OpenWithRemote(h.Sub("packs"), h.Ring, h.index, log, cas.Remote{Objects: h.Bucket, Dir: h.Sub("cache"), CacheBytes: h.CacheBytes})
+	}
 	h.check(err)
 }
 

@@ -101,7 +101,12 @@ func (d Dir) Remove(name string) error {
 }
 
 // Rename gives a file another name, in place of any that has it. That is durable after Sync.
-func (d Dir) Rename(from, to string) error { return d.device.Rename(d.Path(from), d.Path(to)) }
+func (d Dir) Rename(from, to string) error { return d.Move(from, d, to) }
+
+// Move is Rename into another directory of the same filesystem.
+func (d Dir) Move(from string, into Dir, to string) error {
+	return d.device.Rename(d.Path(from), into.Path(to))
+}
 
 // Sync makes the directory's names durable.
 func (d Dir) Sync() error { return d.device.SyncDir(d.path) }

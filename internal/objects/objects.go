@@ -42,7 +42,7 @@ type Store interface {
 	// holds exactly this content, so writers that compete must put a nonce in theirs.
 	// Otherwise it fails with ErrExists.
 	Create(ctx context.Context, name string, content []byte) error
-	// Put stores an object in place of any that has its name. Only one host may write a name so.
+	// Put stores an object in place of any that has its name. Of writers that compete, any may win.
 	Put(ctx context.Context, name string, content []byte) error
 	// Get returns a whole object, or ErrMissing.
 	Get(ctx context.Context, name string) ([]byte, error)

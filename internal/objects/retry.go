@@ -43,7 +43,7 @@ func (a *attempt) receiving(body io.Reader) io.Reader { return watched{body, a} 
 
 func (a *attempt) sending(content []byte) io.ReadSeeker {
 	// The socket's buffers hide the progress of the last few MiB.
-	a.stall += time.Duration(len(content)) * time.Second >> 20
+	a.stall += time.Duration(min(len(content), 4<<20)) * time.Second >> 20
 	body := bytes.NewReader(content)
 	return struct {
 		io.Reader
