@@ -77,12 +77,11 @@ func (f *fixture) crash() {
 	f.open(f.store)
 }
 
-// writing does not commit, which would only add syncs: blobs can be read at once.
 func (f *fixture) writing(work func(*cas.Writer) error) {
 	f.t.Helper()
 	out := f.home.Blobs.NewWriter(f.options.Key)
 	defer out.Abandon()
-	must(f.t, work(out))
+	must(f.t, errors.Join(work(out), out.Commit()))
 }
 
 func (f *fixture) freeze() *Frozen {
