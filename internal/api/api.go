@@ -73,6 +73,7 @@ func New(config Config) *Server {
 	s.artifactRoutes()
 	s.transcriptRoutes()
 	s.operationRoutes()
+	s.scanRoutes()
 	s.upkeepRoutes()
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		writeError(w, replyTo(fault.NotFound.Errorf("the API has no such method and path; see docs/openapi.json, or restart the daemon if it is older than its client")))

@@ -18,6 +18,7 @@ import (
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/proof"
 	"github.com/loamfs/loam/internal/sandbox"
+	"github.com/loamfs/loam/internal/scan"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )
@@ -101,7 +102,7 @@ func (m member) size() int64 {
 // where is a member's path in the sandbox. Saved bytes have only their name.
 func (c *candidate) where(m member) string { return path.Join(cmp.Or(c.frozen.Path, c.name), m.path) }
 
-func (c *candidate) label(m member) string { return fmt.Sprintf("%.300q", c.where(m)) }
+func (c *candidate) label(m member) string { return fmt.Sprintf("%.300q", scan.Redact(c.where(m))) }
 
 // listBelow does not recurse, since a tree can be of any depth.
 func listBelow(dir sandbox.Frozen) ([]member, error) {

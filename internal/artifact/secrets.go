@@ -1,5 +1,28 @@
 package artifact
 
-import "context"
+import (
+	"context"
+	"fmt"
 
-func (c *candidate) checkSecrets(context.Context) error { return nil }
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/scan"
+)
+
+// checkSecrets refuses a candidate with a credential in any of its files, their names or its links.
+func (c *candidate) checkSecrets(ctx context.Context) error {
+	for _, m := range c.members {
+		findings, err := scan.File{Path: c.where(m), Volume: c.frozen.Volume, Attr: m.attr}.Secrets(ctx, 1)
+		if err != nil {
+			return err
+		}
+		if len(findings) == 0 {
+			continue
+		}
+		first, line := findings[0], ""
+		if first.Line > 0 {
+			line = fmt.Sprint(" on line ", first.Line)
+		}
+		return fault.Refused.Errorf("%.300q holds a secret (%s%s); take it out, or turn off scan_secrets under [promote]", first.Path, first.Rule, line)
+	}
+	return nil
+}

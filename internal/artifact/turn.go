@@ -12,6 +12,7 @@ import (
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/sandbox"
+	"github.com/loamfs/loam/internal/scan"
 	"github.com/loamfs/loam/snapshot"
 )
 
@@ -233,6 +234,6 @@ func (o *outcome) refuse(file string, err error) error {
 		o.Unlisted++
 		return nil
 	}
-	o.Refused = append(o.Refused, client.Refusal{Path: strings.ToValidUTF8(fmt.Sprintf("%.500s", file), "\uFFFD"), Reason: fmt.Sprintf("%.1000s", err)})
+	o.Refused = append(o.Refused, client.Refusal{Path: strings.ToValidUTF8(fmt.Sprintf("%.500s", scan.Redact(file)), "\uFFFD"), Reason: fmt.Sprintf("%.1000s", err)})
 	return nil
 }
