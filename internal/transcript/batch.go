@@ -56,7 +56,7 @@ func ReadBatch(lines io.Reader) (Batch, error) {
 		}
 		uuid, err := uuidOf(line)
 		if err != nil {
-			return nil, fault.Usage.Errorf("nothing was appended, because line %d %v; give one JSON value on each line, in UTF-8", number, err)
+			return nil, fault.Usage.Errorf("nothing was appended, because line %d %v; give one JSON value on each line, in UTF-8, with LF or CRLF between them", number, err)
 		}
 		batch = append(batch, entry{line, uuid})
 	}
