@@ -25,6 +25,14 @@ func NewOnce(key, request []byte) Once {
 	return Once(hex.EncodeToString(key) + "." + hex.EncodeToString(request))
 }
 
+// part names a step of the request that has a record of its own.
+func (o Once) part(name string) Once {
+	if o == "" {
+		return ""
+	}
+	return Once(name+" ") + o
+}
+
 type receipt[T any] struct {
 	Time    time.Time `cbor:"1,keyasint"`
 	Outcome T         `cbor:"2,keyasint"`

@@ -65,7 +65,11 @@ func (h *History) Rewrite(rw Rewrite) (result Rewritten, err error) {
 			return result, err
 		}
 	}
-	undo := Request{Reason: rw.Reason, Limit: rw.Limit, With: rw.With}
+	undo := Request{Reason: rw.Reason, Limit: rw.Limit, With: rw.With, Once: rw.Once.part("undo")}
+	// A crash may have come between an earlier attempt's undo snapshot and its decision.
+	if _, undo.IfChanged, err = Recall[taken](undo.Once, h); err != nil {
+		return result, err
+	}
 	c, linked, err := h.cutWithLocked(histories, undo)
 	if err == nil {
 		result.Undo, err = c.snapshot(undo, linked)
