@@ -15,7 +15,7 @@ import (
 
 const containerImage = "localhost/loam-test:1"
 
-// containerRoot makes a root filesystem from the host's busybox and git, so that no registry is needed.
+// containerRoot makes a root filesystem from the host's busybox, git and sqlite3, so that no registry is needed.
 func containerRoot(m *machine) string {
 	m.t.Helper()
 	root := m.path("rootfs")
@@ -24,9 +24,9 @@ func containerRoot(m *machine) string {
 		mkdir -p bin dev etc proc run sys tmp var/lib/dpkg/info
 		chmod 1777 tmp
 		touch var/lib/dpkg/status
-		cp "$(command -v busybox)" "$(command -v git)" bin/
+		cp "$(command -v busybox)" "$(command -v git)" "$(command -v sqlite3)" bin/
 		for applet in $(bin/busybox --list); do [ -e "bin/$applet" ] || ln -s busybox "bin/$applet"; done
-		ldd bin/git | grep -o '/[^ ]*' | xargs cp --dereference --parents -t .`)
+		ldd bin/git bin/sqlite3 | grep -o '[[:space:]]/[^ ]*' | sort -u | xargs cp --dereference --parents -t .`)
 	return root
 }
 

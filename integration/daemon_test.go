@@ -47,13 +47,17 @@ func TestTerminatedDaemonStopsCleanly(t *testing.T) {
 
 func TestMountsOutliveTheWorker(t *testing.T) {
 	for name, replaceWorker := range map[string]func(*machine){
-		"restart": func(m *machine) { m.loam("daemon", "restart") },
-		"kill":    (*machine).killWorker,
+		"restart":     func(m *machine) { m.loam("daemon", "restart") },
+		"kill":        (*machine).killWorker,
+		withoutResend: (*machine).killWorker,
 	} {
 		t.Run(name, func(t *testing.T) {
 			m := startMachine(t)
 			dir := m.mount("demo")
 			workspace := dir + "/workspace"
+			if name == withoutResend {
+				m.maskResend()
+			}
 
 			unlinked := openFile(t, workspace+"/unlinked", os.O_RDWR|os.O_CREATE)
 			writeAt(t, unlinked, 0, "no name")
@@ -62,6 +66,8 @@ func TestMountsOutliveTheWorker(t *testing.T) {
 			check(t, mapped.Truncate(5))
 			memory := mapShared(t, mapped, 5)
 			check(t, unix.Flock(descriptor(mapped), unix.LOCK_EX))
+			check(t, unix.FcntlFlock(mapped.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK}))
+			copy(memory, "early")
 
 			// A request that is lost or repeated shows as an error, or in the log's lines.
 			var lines atomic.Int64
@@ -90,6 +96,9 @@ func TestMountsOutliveTheWorker(t *testing.T) {
 			wantStored(t, fmt.Sprint("/proc/self/fd/", unlinked.Fd()), []byte("no name"))
 			contender := descriptor(openFile(t, mapped.Name(), os.O_RDONLY))
 			wantError(t, "take the held lock", unix.Flock(contender, unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK)
+			wantError(t, "take the held range", unix.FcntlFlock(uintptr(contender), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_RDLCK}), unix.EAGAIN)
+			m.loam("snapshot", "demo", "early")
+			wantEqual(t, "a page mapped and dirtied before", m.loam("cat", "demo@early:/workspace/mapped"), "early")
 
 			// The new worker knows which files are open, and serves the sandbox's own socket.
 			copy(memory, "dirty")

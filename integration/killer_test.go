@@ -7,13 +7,14 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
 
-// storageCalls are the system calls between which stored data can differ.
-var storageCalls = []uint64{unix.SYS_PWRITE64, unix.SYS_FSYNC, unix.SYS_FDATASYNC, unix.SYS_FTRUNCATE, unix.SYS_UNLINKAT}
+// storageCalls are the system calls between which what is stored, or left with the supervisor, can differ.
+var storageCalls = []uint64{unix.SYS_PWRITE64, unix.SYS_FSYNC, unix.SYS_FDATASYNC, unix.SYS_FTRUNCATE, unix.SYS_UNLINKAT, unix.SYS_SENDMSG}
 
 // syscallInfo is the start of the kernel's ptrace_syscall_info.
 type syscallInfo struct {
@@ -26,12 +27,21 @@ type syscallInfo struct {
 // returned. The processes in first die just before it. It reports whether there was an nth call.
 func (m *machine) killAtStep(n int, first []int, work func()) (reached bool) {
 	m.t.Helper()
-	worker := m.workerPID()
-	kill := func() {
-		for _, pid := range append(slices.Clone(first), worker) {
+	return m.killAtStepAfter(n, func(int) {
+		for _, pid := range first {
 			_ = unix.Kill(pid, unix.SIGKILL) // It may be dead already.
 		}
-	}
+	}, work)
+}
+
+// killAtStepAfter is killAtStep with any last act before the kill.
+func (m *machine) killAtStepAfter(n int, last func(worker int), work func()) (reached bool) {
+	m.t.Helper()
+	worker := m.workerPID()
+	kill := sync.OnceFunc(func() {
+		last(worker)
+		_ = unix.Kill(worker, unix.SIGKILL) // It may have gone with its supervisor.
+	})
 	attached, ended := make(chan error), make(chan error)
 	go func() {
 		runtime.LockOSThread() // A tracer is a thread. This one ends with the goroutine, which frees its tracees.

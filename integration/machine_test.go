@@ -158,9 +158,16 @@ func (m *machine) killWorker() {
 // crash kills the supervisor and the worker, leaving their mounts dead.
 func (m *machine) crash() {
 	m.t.Helper()
+	m.crashAfter(func() {})
+}
+
+// crashAfter is crash with a last act, during which the worker stands still.
+func (m *machine) crashAfter(last func()) {
+	m.t.Helper()
 	worker := m.workerPID()
 	// Stopped first, so that the worker cannot tidy up on seeing its supervisor go.
 	check(m.t, unix.Kill(worker, unix.SIGSTOP))
+	last()
 	check(m.t, m.daemon.Process.Kill())
 	if err := unix.Kill(worker, unix.SIGKILL); !errors.Is(err, unix.ESRCH) {
 		check(m.t, err)
