@@ -190,7 +190,7 @@ func (md *model) switchSandbox(t *rapid.T) {
 
 // interrupt does something that no program using the files should be able to notice.
 func (md *model) interrupt(t *rapid.T) {
-	switch rapid.SampledFrom([]string{"remount", "restart", "kill"}).Draw(t, "how") {
+	switch rapid.SampledFrom([]string{"remount", "restart", "kill", "gc"}).Draw(t, "how") {
 	case "remount":
 		md.current.remount(t, md.m)
 	case "restart":
@@ -198,5 +198,8 @@ func (md *model) interrupt(t *rapid.T) {
 		check(t, err)
 	case "kill":
 		md.m.killWorker()
+	case "gc":
+		_, err := md.m.api().Collect(md.m.ctx, client.CollectRequest{})
+		check(t, err)
 	}
 }
