@@ -22,74 +22,88 @@ linters:
       # One rule for each row of the layout, top row first. A row's packages are denied to
       # every file but those of the rows above it. internal/fault lies below them all.
       rules:
-        wiring:
-          files: [$all, "!**/loam/*.go"]
+        daemon:
+          files: [$all, "!**/{loam,crashtest}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/daemon
         api:
-          files: [$all, "!**/{loam,daemon}/*.go"]
+          files: [$all, "!**/{loam,crashtest,daemon}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/api
-        jobs:
-          files: [$all, "!**/{loam,daemon,api}/*.go"]
+        artifact:
+          files: [$all, "!**/{loam,crashtest,daemon,api}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/artifact
         sandbox:
-          files: [$all, "!**/{loam,daemon,api,artifact}/*.go"]
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/sandbox
-        sandbox-parts:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox}/*.go"]
+        connection:
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/connection
             - pkg: github.com/loamfs/loam/internal/volumeplugin
-        volume-users:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin}/*.go"]
+            - pkg: github.com/loamfs/loam/internal/merge
+            - pkg: github.com/loamfs/loam/internal/transcript
+            - pkg: github.com/loamfs/loam/internal/operation
+        fs:
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/fs
             - pkg: github.com/loamfs/loam/snapshot
+            - pkg: github.com/loamfs/loam/internal/diff
             - pkg: github.com/loamfs/loam/internal/fill
+            - pkg: github.com/loamfs/loam/internal/scan
             - pkg: github.com/loamfs/loam/internal/runner
-        filesystem:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner}/*.go"]
+            - pkg: github.com/loamfs/loam/internal/bisect
+        store:
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/store
             - pkg: github.com/loamfs/loam/internal/mount
-        structures:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount}/*.go"]
+        tree:
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/tree
             - pkg: github.com/loamfs/loam/internal/journal
-        blobs:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest}/*.go", "!**/cas/*_test.go"]
+        cas:
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,tree,journal,blobtest}/*.go", "!**/cas/*_test.go"]
           deny:
             - pkg: github.com/loamfs/loam/cas
-        index:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas}/*.go"]
+        catalog:
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,tree,journal,blobtest,cas}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/catalog
         records:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas,catalog}/*.go"]
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,tree,journal,blobtest,cas,catalog}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/records
-        leaves:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas,catalog,records,integration,bench}/*.go"]
+        client:
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,tree,journal,blobtest,cas,catalog,records,integration,bench,s3test}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/client
             - pkg: github.com/loamfs/loam/policy
             - pkg: github.com/loamfs/loam/internal/keys
             - pkg: github.com/loamfs/loam/internal/ref
             - pkg: github.com/loamfs/loam/internal/supervisor
-        plumbing:
-          files: [$all, "!**/{loam,daemon,api,artifact,sandbox,connection,volumeplugin,fs,snapshot,fill,runner,store,mount,tree,journal,blobtest,cas,catalog,records,integration,bench,client,policy,keys,ref,supervisor}/*.go"]
+            - pkg: github.com/loamfs/loam/internal/objects
+        disk:
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,tree,journal,blobtest,cas,catalog,records,integration,bench,s3test,client,policy,keys,ref,supervisor,objects,simdisk}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/disk
-            - pkg: github.com/loamfs/loam/internal/unixsock
             - pkg: github.com/loamfs/loam/internal/wire
+            - pkg: github.com/loamfs/loam/internal/unixsock
+            - pkg: github.com/loamfs/loam/internal/keylock
+            - pkg: github.com/loamfs/loam/internal/archive
+            - pkg: github.com/loamfs/loam/internal/lines
+            - pkg: github.com/loamfs/loam/internal/proof
         test-helpers:
-          files: [$all, "!$test"]
+          files: [$all, "!$test", "!**/{blobtest,bench}/*.go"]
           deny:
+            - pkg: github.com/loamfs/loam/internal/alloctest
             - pkg: github.com/loamfs/loam/internal/blobtest
+            - pkg: github.com/loamfs/loam/internal/s3test
+            - pkg: github.com/loamfs/loam/internal/simdisk
   exclusions:
     presets:
       - std-error-handling
