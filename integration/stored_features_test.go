@@ -40,6 +40,7 @@ func useEveryStoredFeature(m *machine) (facts storedFacts) {
 	m.loam("rm", "demo@doomed")
 
 	storeLineage(m, work)
+	storeConversation(m)
 	storeArtifacts(m, root)
 	writeFile(t, m.workspace("other", "--tenant", "acme", "--user", "auth0|123", "--owner", "1000:1000")+"/theirs", "theirs")
 	m.loam("unmount", "other", "--tenant", "acme")
@@ -74,6 +75,11 @@ artifact get demo report.md --bundle
 artifact get demo user:site
 artifact get demo tenant:shared
 artifact get gone kept
+transcript read demo
+transcript read demo@v2 --stream agents/reviewer
+transcript list demo --json
+op list demo --json
+op pending side --json
 key export`
 
 // storeEveryKindOfRow also uses each codec, and enough rows for a tree of two levels.
@@ -104,6 +110,18 @@ func storeLineage(m *machine, work string) {
 	m.loam("rm", "small")
 }
 
+const storedEntry = `{"uuid":"first","text":"hello"}` + "\n"
+
+func storeConversation(m *machine) {
+	m.say("demo", storedEntry+`{"text":"without a uuid"}`)
+	m.say("demo", storedEntry, "--stream", "agents/reviewer")
+	for _, key := range []string{"sent", "bounced", "unsettled"} {
+		m.loam("op", "begin", "demo", key)
+	}
+	m.loam("op", "commit", "demo", "sent", "--result", `{"id":7}`)
+	m.loam("op", "fail", "demo", "bounced")
+}
+
 func storeArtifacts(m *machine, root string) {
 	for _, draft := range []string{"first\n", "second\n", "third\n"} {
 		writeFile(m.t, root+"/outputs/report.md", draft)
@@ -129,6 +147,7 @@ func storeJournal(m *machine, work string) {
 	writeAt(t, openFile(t, work+"/orphan", os.O_RDWR|os.O_CREATE), 0, "open, and without a name")
 	check(t, os.Remove(work+"/orphan"))
 	check(t, to.Sync())
+	m.say("demo", `{"text":"only in the journal"}`)
 	for i := range int64(50) {
 		writeAt(t, to, i, "x")
 	}

@@ -62,6 +62,10 @@ func openStoredHome(t *testing.T, dir string) {
 			t.Errorf("%q answers\n%v, not\n%v", want.Command, got, want)
 		}
 	}
+	m.say("demo", storedEntry)
+	if transcript := m.loam("transcript", "read", "demo"); strings.Count(transcript, storedEntry) != 1 {
+		t.Errorf("a stored uuid was forgotten:\n%s", transcript)
+	}
 	// Without its receipt, this would find the name taken.
 	_, err := m.api().Snapshot(client.WithIdempotencyKey(m.ctx, storedRequestKey), storedRequest)
 	check(t, err)
