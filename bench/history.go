@@ -9,10 +9,9 @@ import (
 	"github.com/loamfs/loam/client"
 )
 
-// historyTimes are those of one mounted sandbox, which takes changes from a mounted fork.
+// historyTimes are those of one mounted sandbox, which takes changes from mounted forks.
 type historyTimes struct {
 	*crowd
-	fork, forkDir           string
 	diffs, restores, merges samples
 }
 
@@ -22,12 +21,11 @@ func (b *bench) history(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		few, err := newHistoryTimes(ctx, d, b.scale.fewFiles)
-		if err != nil {
+		few, many := &historyTimes{}, &historyTimes{}
+		if few.crowd, err = newCrowd(ctx, d, b.scale.fewFiles); err != nil {
 			return err
 		}
-		many, err := newHistoryTimes(ctx, d, b.scale.manyFiles)
-		if err != nil {
+		if many.crowd, err = newCrowd(ctx, d, b.scale.manyFiles); err != nil {
 			return err
 		}
 		for range b.rounds {
@@ -47,31 +45,20 @@ func (b *bench) history(ctx context.Context) error {
 	})
 }
 
-func newHistoryTimes(ctx context.Context, d *daemon, files int) (*historyTimes, error) {
-	c, err := newCrowd(ctx, d, files)
-	if err != nil {
-		return nil, err
-	}
-	h := &historyTimes{crowd: c, fork: c.sandbox + "-fork"}
-	if err := d.fork(ctx, c.sandbox, h.fork); err != nil {
-		return nil, err
-	}
-	h.forkDir, err = d.mount(ctx, h.fork)
-	return h, err
-}
-
-// measure gives both sides ten edits, in different files, and then compares, merges and undoes the merge.
+// measure gives a new fork and its origin ten edits each, in different files, and then compares, merges and undoes the merge.
 func (h *historyTimes) measure(ctx context.Context, d *daemon) error {
-	start, err := d.Snapshot(ctx, client.SnapshotRequest{Ref: h.sandbox})
+	fork := fmt.Sprint(h.sandbox, "-", len(h.merges))
+	start, err := d.Fork(ctx, client.ForkRequest{Ref: h.sandbox, Name: fork})
 	if err != nil {
 		return err
 	}
-	if _, err := d.Restore(ctx, client.RestoreRequest{Ref: start.Ref, Into: h.fork}); err != nil {
+	forkDir, err := d.mount(ctx, fork)
+	if err != nil {
 		return err
 	}
 	picked := h.pick(2 * editsPerSave)
 	for i, number := range picked {
-		if err := appendLine(filepath.Join([]string{h.forkDir, h.dir}[i%2], h.name(number))); err != nil {
+		if err := appendLine(filepath.Join([]string{forkDir, h.dir}[i%2], h.name(number))); err != nil {
 			return err
 		}
 	}
@@ -80,14 +67,14 @@ func (h *historyTimes) measure(ctx context.Context, d *daemon) error {
 	var merged client.Merged
 	err = errors.Join(
 		h.diffs.time(func() (err error) {
-			diff, err = d.Diff(ctx, client.DiffRequest{From: start.Ref, To: h.fork, Patch: true})
+			diff, err = d.Diff(ctx, client.DiffRequest{From: start.From, To: fork, Patch: true})
 			return err
 		}),
 		h.merges.time(func() (err error) {
-			merged, err = d.Merge(ctx, client.MergeRequest{Source: h.fork, Target: h.sandbox})
+			merged, err = d.Merge(ctx, client.MergeRequest{Source: fork, Target: h.sandbox})
 			return err
 		}),
-		h.checkSaved(ctx, d, h.fork, witness))
+		h.checkSaved(ctx, d, fork, witness))
 	if err != nil {
 		return err
 	}
@@ -98,7 +85,7 @@ func (h *historyTimes) measure(ctx context.Context, d *daemon) error {
 		_, err := d.Restore(ctx, client.RestoreRequest{Ref: merged.Undo})
 		return err
 	})
-	return errors.Join(err, h.checkSaved(ctx, d, start.Ref, witness))
+	return errors.Join(err, h.checkSaved(ctx, d, start.From, witness), d.unmount(ctx, fork))
 }
 
 func (b *bench) reportHistory(few, many *historyTimes) {
