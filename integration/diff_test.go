@@ -65,7 +65,7 @@ func TestAPatchTurnsTheOldStateIntoTheNew(t *testing.T) {
 		ln -s a link; ln -s a to-file; ln -s a link-gone; ln -s b link-moved; mkdir dir real; echo a >dir/f; ln -s real link-to-dir`)
 	m.loam("snapshot", "demo", "old")
 	old := t.TempDir()
-	shell(t, m.workspace("demo@old")+"/..", `cp -a workspace outputs "$1"`, old)
+	m.loam("export", "demo@old", old)
 	shell(t, dir+"/workspace", `sed -i '2d; s/19/x/' edited 'a space' é; rm -r deleted empty link-gone to-dir dir to-file link-to-dir
 		mkdir to-dir link-to-dir sub; echo b | tee to-dir/f link-to-dir/f dir to-file ../outputs/new >filled; mv moved link-moved sub/
 		mv moved-edited $'tab\there'; echo more >>$'tab\there'; chmod +x mode $'tab\there'; echo more >>$'\xff\e\n"\\'

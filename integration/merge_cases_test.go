@@ -55,6 +55,8 @@ var mergeCases = map[string]mergeCase{
 	"new hard links":          {one: `echo a >a; mkdir d; ln a d/b`, other: `echo c >c`},
 	"hard link against edit":  {base: aText, one: `ln f g`, other: `echo 21 >>f`},
 	"hard link edited twice":  {base: aText + `ln f g`, one: `printf X 1<>f`, other: `echo 21 >>g`},
+	"links made by both":      {base: aText, one: `ln f g; echo 21 >>f`, other: `ln f h; printf X 1<>f`},
+	"linked file renamed":     {base: aText + `ln f g`, one: `echo 21 >>f`, other: `mv g h`},
 	"hard link broken":        {base: aText + `ln f g`, one: `sed -i 1d f`, other: `touch other`},
 	"binary on one side":      {base: `printf 'a\0\nb\nc\n' >f`, one: `echo d >>f`, other: `chmod 600 f`},
 	"binary renamed":          {base: `printf 'a\0\nb\nc\n' >f`, one: `echo d >>f`, other: `mv f g`},

@@ -219,16 +219,17 @@ func (w twins) wantGitsText(t reporter, base, source, target, result leaves) (co
 	return compared
 }
 
-// wantPatch checks that git turns a copy of the target into the source.
+// wantPatch checks that git turns an export of the target into the source.
 func (w twins) wantPatch(t reporter, source leaves) {
 	t.Helper()
 	patch, dir := w.m.try("diff", "target", "source", "--patch"), w.m.path("patched")
 	check(t, os.RemoveAll(dir))
+	wantEqual(t, "exit code of the export", w.m.try("export", "target:/workspace", dir).code, 0)
 	// A patch cannot remove an empty directory.
-	apply := shellCommand(w.m.ctx, w.target, `cp -a . "$1"; cd "$1"; find . -mindepth 1 -type d -empty -delete; git apply --allow-empty --whitespace=nowarn -p2`, dir)
+	apply := shellCommand(w.m.ctx, dir, `find . -mindepth 1 -type d -empty -delete; git apply --allow-empty --whitespace=nowarn -p2`)
 	apply.Stdin = strings.NewReader(patch.stdout)
 	if applied := capture(apply); patch.code != 0 || applied.code != 0 {
 		t.Fatalf("git apply: %v\nloam diff: %v", applied, patch)
 	}
-	wantEqual(t, "the patched copy", readLeaves(t, dir), source)
+	wantEqual(t, "the patched export", readLeaves(t, dir), source)
 }

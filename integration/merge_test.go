@@ -111,6 +111,21 @@ func TestASecondMergeBringsOnlyWhatIsNew(t *testing.T) {
 	}
 }
 
+func TestMergeKeepsARevertOfWhatBothSidesHadMerged(t *testing.T) {
+	m := startMachine(t)
+	m.inside("demo", `seq 9 >f`)
+	m.loam("fork", "demo", "fix")
+	m.inside("fix", `sed -i s/1/fix/ f`)
+	m.inside("demo", `sed -i s/9/demo/ f`)
+	m.loam("fork", "demo", "try")
+	m.loam("merge", "fix", "demo")
+	m.loam("merge", "fix", "try")
+	m.inside("try", `seq 9 >f`)
+	m.inside("demo", `sed -i s/5/kept/ f`)
+	m.loam("merge", "try", "demo")
+	wantEqual(t, "merged text", m.loam("cat", "demo:/workspace/f"), "1\n2\n3\n4\nkept\n6\n7\n8\n9\n")
+}
+
 func TestMergeNeedsNoMountAndOutlivesItsOriginAndTheWorker(t *testing.T) {
 	m := startMachine(t)
 	m.inside("origin", `seq 9 >f; head -c 300000 /dev/urandom >large`)

@@ -101,6 +101,24 @@ func (l *Library) Base(first, second Ancestry, holders ...*History) (Snapshot, e
 	return base, fault.Conflict.Errorf("the last snapshot that they had in common has been removed")
 }
 
+// OtherBases returns the common snapshots that the nearest one does not descend
+// from. There are some when both sides have merged the same third history.
+func (l *Library) OtherBases(first, second Ancestry, nearest Snapshot) (others []Snapshot, err error) {
+	covered := nearest.Ancestry
+	for _, s := range first.common(second) {
+		if covered == nil || covered.Has(s.History, s.Last) { // A fork point has no ancestry to tell by.
+			continue
+		}
+		other, err := l.numbered(s.History, s.Last)
+		if err == nil {
+			others, covered = append(others, other), slices.Concat(covered, other.Ancestry)
+		} else if !errors.Is(err, fault.NotFound) {
+			return nil, err
+		}
+	}
+	return others, nil
+}
+
 func (l *Library) numbered(history ID, number uint64) (s Snapshot, err error) {
 	h, err := l.reference(history)
 	if err != nil {

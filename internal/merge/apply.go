@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"maps"
 	"path"
 	"slices"
@@ -19,6 +20,8 @@ type applier struct {
 	now store.Time
 	// made has what became of the source's files that have several names.
 	made map[store.Ino]madeFile
+	// followed has the target's files that followEdit is done with.
+	followed map[store.Ino]bool
 }
 
 type madeFile struct {
@@ -29,7 +32,10 @@ type madeFile struct {
 // Apply carries out a plan in which no conflict stands, on a draft that started as the
 // target. Source is the state behind the plan's view, as the draft's owner may hold it.
 func (p *Plan) Apply(draft store.Draft, source, target store.State) error {
-	a := applier{p, draft, map[Side]*store.Copier{Source: draft.CopierFrom(source), Target: draft.CopierFrom(target)}, store.TimeOf(time.Now()), map[store.Ino]madeFile{}}
+	a := applier{
+		Plan: p, draft: draft, now: store.TimeOf(time.Now()), made: map[store.Ino]madeFile{}, followed: map[store.Ino]bool{},
+		from: map[Side]*store.Copier{Source: draft.CopierFrom(source), Target: draft.CopierFrom(target)},
+	}
 	names := slices.Sorted(maps.Keys(p.steps))
 	for _, name := range slices.Backward(names) {
 		if s := p.steps[name]; !s.source.Exists() {
@@ -128,6 +134,14 @@ func (a *applier) makeFile(name string, s *step) (ino store.Ino, err error) {
 	if s.content == Target && !s.moved {
 		return s.target.Ino, a.setAttributes(s.target.Ino, s, Target)
 	}
+	if s.content == Target && min(s.source.Links, s.target.Links) > 1 {
+		// One name has moved, and stays a link of those that are left.
+		if left, err := a.draft.Paths(s.target.Ino); err != nil {
+			return 0, err
+		} else if len(left) > 0 {
+			return s.target.Ino, cmp.Or(a.link(s.target.Ino, name), a.setAttributes(s.target.Ino, s, Target))
+		}
+	}
 	like.Mtime, like.Ctime = a.now, a.now
 	if ino, err = a.from[side].Copy(name, like); err != nil || s.action == take {
 		return ino, err
@@ -201,9 +215,10 @@ func (a *applier) findLinked(s *step) (store.Ino, error) {
 
 // followEdit lets the hard links that the target made to a file see what the source wrote into it.
 func (a *applier) followEdit(ino store.Ino, s *step) error {
-	if !isFile(s.target) || s.target.Links < 2 || s.source.Birth != s.base.Birth || s.target.Ino == ino {
+	if !isFile(s.target) || s.target.Links < 2 || s.source.Birth != s.base.Birth || s.target.Ino == ino || a.followed[s.target.Ino] {
 		return nil
 	}
+	a.followed[s.target.Ino] = true
 	names, err := a.draft.Paths(s.target.Ino)
 	for i := 0; err == nil && i < len(names); i++ {
 		if added := a.ours[names[i]]; added.Path != "" && !added.Before.Exists() && a.steps[names[i]] == nil {

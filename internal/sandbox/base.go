@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/fxamacker/cbor/v2"
 
@@ -27,7 +28,7 @@ func (g *merging) baseOf(part *mergePart) (store.State, error) {
 	if memories, _ := g.source.memoriesRoute(); part.from.Path == memories.Path {
 		files, err = g.memoriesBase(part, base, err)
 	} else if err == nil {
-		files = volumeFor(base, part)
+		files, err = g.joinBases(base, ancestry, part)
 	}
 	if errors.Is(err, fault.Conflict) {
 		err = fault.Conflict.Errorf("cannot merge %s of %q into %q: %w; name one with --base, or take its state with restore --into", part.from.Path, g.source.ref.At(""), g.target.ref, err)
@@ -36,6 +37,24 @@ func (g *merging) baseOf(part *mergePart) (store.State, error) {
 		if err == nil && pick.Volume == part.target.volume && ancestry.Has(pick.From.History, pick.Number) {
 			files, err = g.advance(files, base, pick, part)
 		}
+	}
+	return files, err
+}
+
+// joinBases merges the other common snapshots into the nearest, as git does. Without
+// them, a change that both sides have merged and one has taken back would return.
+func (g *merging) joinBases(nearest snapshot.Snapshot, source snapshot.Ancestry, part *mergePart) (store.State, error) {
+	library, files, joined := g.target.manager.library, volumeFor(nearest, part), nearest.Ancestry
+	options := merge.Options{Scope: diff.Scope{Tops: []string{""}}, Units: g.options.Units, Markers: true, Prefer: merge.Target}
+	others, err := library.OtherBases(source, part.target.history.Ancestry(), nearest)
+	for i := 0; err == nil && i < len(others); i++ {
+		var root snapshot.Snapshot
+		if root, err = library.Base(others[i].Ancestry, joined, part.source.history, part.target.history); err == nil {
+			files, err = g.mergeAside(part, volumeFor(root, part), volumeFor(others[i], part), files, options)
+		} else if errors.Is(err, fault.Conflict) {
+			err = nil // Nothing says what that one changed.
+		}
+		joined = slices.Concat(joined, others[i].Ancestry)
 	}
 	return files, err
 }
@@ -52,21 +71,30 @@ func (g *merging) advance(files store.State, base snapshot.Snapshot, pick snapsh
 	if err := scopeDecoding.Unmarshal(pick.Scope, &options.Scope); err != nil {
 		return files, fault.Damaged.Errorf("what an earlier merge brought cannot be read: %w; name a base with --base", err)
 	}
-	source := volumeFor(picked, part)
-	plan, err := merge.New(library.View(files), library.View(source), library.View(files), options)
+	return g.mergeAside(part, files, volumeFor(picked, part), files, options)
+}
+
+// mergeAside returns the result of a merge as a state that no history holds.
+func (g *merging) mergeAside(part *mergePart, base, source, target store.State, options merge.Options) (store.State, error) {
+	library := g.target.manager.library
+	plan, err := merge.New(library.View(base), library.View(source), library.View(target), options)
 	if err != nil || plan.Empty() {
-		return files, err
+		return target, err
 	}
-	draft, err := library.Draft(g.source.tenant, part.source.history.Info().User, map[string]store.State{rootPath: files})
+	draft, err := library.Draft(g.source.tenant, part.source.history.Info().User, map[string]store.State{"source": source, "target": target})
 	if err != nil {
-		return files, err
+		return target, err
 	}
 	defer draft.Discard()
-	if err := plan.Apply(store.Draft{Volume: draft.Volume(rootPath)}, source, files); err != nil {
-		return files, err
+	source, err = store.Draft{Volume: draft.Volume("source")}.Finish() // Now the draft's owner may hold it.
+	if err == nil {
+		err = plan.Apply(store.Draft{Volume: draft.Volume("target")}, source, target)
 	}
-	advanced, err := draft.Finish()
-	return advanced[rootPath], err
+	if err != nil {
+		return target, err
+	}
+	states, err := draft.Finish()
+	return states["target"], err
 }
 
 // A scope's paths may be any bytes.
