@@ -66,11 +66,13 @@ func (c *Client) dial(ctx context.Context) (net.Conn, error) {
 func (c *Client) newRequest(ctx context.Context, method, path string, query url.Values, body any) (*http.Request, error) {
 	content, isStream := body.(io.Reader)
 	if body != nil && !isStream {
-		data, err := json.Marshal(body)
-		if err != nil {
+		var data bytes.Buffer
+		encoder := json.NewEncoder(&data)
+		encoder.SetEscapeHTML(false) // An operation's result is kept as it arrives.
+		if err := encoder.Encode(body); err != nil {
 			return nil, err
 		}
-		content = bytes.NewReader(data)
+		content = bytes.NewReader(data.Bytes())
 	}
 	target := "http://loam/v1" + path
 	if len(query) > 0 {

@@ -47,16 +47,16 @@ func TestAnOutcomeIsFinal(t *testing.T) {
 	with := func(result string) client.OpOutcome {
 		return client.OpOutcome{OpRequest: email, Result: json.RawMessage(result)}
 	}
-	const result = `{"id":12345678901234567891,"to":"a"}`
+	const result = `{"id":12345678901234567891,"to":"<a>"}`
 	wantCode(t, client.NotFound, second(f.host.CommitOp(ctx, with(result))))
 	must(f.host.BeginOp(ctx, email))
 	wantCode(t, client.Refused, second(f.host.CommitOp(ctx, with(`"`+strings.Repeat("x", 64<<10)+`"`))))
-	for _, same := range []string{result, `{"to": "a", "id": 12345678901234567891}`, ""} {
+	for _, same := range []string{result, `{"to": "<a>", "id": 12345678901234567891}`, ""} {
 		if got := must(f.host.CommitOp(ctx, with(same))); got.State != client.OpCommitted || string(got.Result) != result {
 			t.Errorf("committing %s gave %+v", same, got)
 		}
 	}
-	wantCode(t, client.Conflict, second(f.host.CommitOp(ctx, with(`{"id":12345678901234567892,"to":"a"}`))))
+	wantCode(t, client.Conflict, second(f.host.CommitOp(ctx, with(`{"id":12345678901234567892,"to":"<a>"}`))))
 	wantCode(t, client.Conflict, second(f.host.FailOp(ctx, with(""))))
 	for _, bad := range []client.OpRequest{{Sandbox: "mine"}, {Sandbox: "mine", Key: "a\nb"}, {Sandbox: "mine", Key: strings.Repeat("k", 1025)}, {Sandbox: "mine@latest", Key: "k"}} {
 		wantCode(t, client.Usage, second(f.host.BeginOp(ctx, bad)))
