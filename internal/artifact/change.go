@@ -149,6 +149,7 @@ func (p producer) checkUnpinned(what sandbox.Removal) error {
 func (p producer) forget() (versions int, err error) {
 	sh := p.shelf(client.ScopeSandbox)
 	err = sh.ledger.Update(func(tx *snapshot.LedgerTx) error {
+		versions = 0 // The update may run again.
 		all, err := sh.series()
 		if err != nil {
 			return err

@@ -152,7 +152,9 @@ func (s *Store) promoteOutputs(ctx context.Context, p *promotion, t turn) (outco
 	}
 	var batch []*candidate
 	publish := func(last bool) error {
+		earlier := slices.Clip(done.Artifacts)
 		_, err := s.publish(p, client.ScopeSandbox, batch, func(tx *snapshot.LedgerTx, made []*record) {
+			done.Artifacts = earlier // The update may run again.
 			for _, r := range made {
 				done.Artifacts = append(done.Artifacts, r.Artifact.ID)
 			}
