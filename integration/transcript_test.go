@@ -246,3 +246,15 @@ func TestGcAndCheckKnowTheTranscript(t *testing.T) {
 		t.Errorf("%d bytes outlived the transcript", stored)
 	}
 }
+
+func TestATranscriptCountsTowardsTheQuota(t *testing.T) {
+	m := startWithPolicy(t, "[quota]\nuser = \"1MiB\"\n")
+	m.loam("create", "demo")
+	long := `"` + strings.Repeat("x", 600<<10) + "\"\n"
+	m.say("demo", long)
+	refused := m.tell("demo", "1\n"+long)
+	wantEqual(t, "exit code", refused.code, exitRefused)
+	wantMention(t, refused.stderr, "quota")
+	wantEqual(t, "entries", ask[client.RemovedStreams](m, "transcript", "rm", "demo").Entries, 1)
+	m.say("demo", long)
+}

@@ -156,16 +156,18 @@ func (s *stream) after(entries int64) (*io.SectionReader, error) {
 	return io.NewSectionReader(s.volume.Reader(s.lines), start, s.lines.Size-start), nil
 }
 
-// discard hides a stream at once. Its uuids may be too many to delete in the same change.
+// discard hides a stream, and frees its lines so that a full quota does not refuse the change.
+// Its uuids may be too many to delete in the same one.
 func (s *stream) discard() error {
 	v := s.volume
 	from, fromErr := v.MkdirAll(streamsDir)
 	to, toErr := v.MkdirAll(removedDir)
-	if err := cmp.Or(fromErr, toErr); err != nil {
+	dir, dirErr := v.Resolve(s.path(), false)
+	if err := cmp.Or(fromErr, toErr, dirErr); err != nil {
 		return err
 	}
-	return v.Rename(store.Request{}, store.Place{Dir: from, Name: path.Base(s.path())},
-		store.Place{Dir: to, Name: strconv.FormatUint(uint64(s.lines.Ino), 10)}, 0)
+	return cmp.Or(v.Unlink(store.Request{}, store.Place{Dir: dir.Ino, Name: "lines"}),
+		v.Rename(store.Request{}, store.Place{Dir: from, Name: path.Base(s.path())}, store.Place{Dir: to, Name: strconv.FormatUint(uint64(dir.Ino), 10)}, 0))
 }
 
 // purge deletes the discarded streams in bounded steps, with any that a crash left.

@@ -84,7 +84,7 @@ func change[T any](v *store.Volume, once snapshot.Once, edit func(*store.Volume)
 		return cmp.Or(err, noted.failure)
 	})
 	if errors.Is(err, syscall.EDQUOT) {
-		err = fault.Refused.Errorf("nothing was appended, because it would pass the owner's quota; remove something, or raise it")
+		err = fault.Refused.Errorf("the transcript is unchanged, because that would pass the owner's quota; remove something, or raise it")
 	}
 	if err != nil {
 		return outcome, err
