@@ -85,7 +85,9 @@ func (s *Store) Open(options Options) (*Volume, error) {
 		return nil, errors.Join(err, v.closeLocked())
 	}
 	if v.dirtyLocked() > 0 {
-		v.scheduleLocked(time.Now())
+		// No seal yet: it would lengthen a takeover, and journal every replayed result again.
+		v.sealer.lastChange, v.sealer.dirtySince = time.Now(), time.Now()
+		v.armLocked()
 	}
 	return v, nil
 }
