@@ -35,6 +35,7 @@ var sections = []section{
 	{"growth", "snapshot, fork, lookup, create and memory as the files grow many", (*bench).growth},
 	{"generations", "reads at the end of a long chain of forks", (*bench).generations},
 	{"idle", "memory and CPU of mounted, idle sandboxes", (*bench).idle},
+	{"takeover", "the pause that a program sees when the worker is killed", (*bench).takeover},
 	{"hugefile", "memory while a huge file is written", (*bench).hugeFile},
 	{"neighbour", "read latency while another sandbox writes", (*bench).neighbour},
 	{"history", "diff, restore and merge of ten changed files as the files grow many", (*bench).history},

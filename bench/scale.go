@@ -29,6 +29,7 @@ type scale struct {
 	forks         int
 	generations   int
 	idleSandboxes int
+	kills         int
 	watch         time.Duration // how long a steady state is observed
 	patience      time.Duration // the longest wait for a quiet machine
 }
@@ -39,7 +40,7 @@ var fullScale = scale{
 	npmPackages: 600, appends: 50_000, transactions: 1000, randomBlocks: 5000,
 	largeFile: 512 * mib, probeFile: 64 * mib, hugeFile: 20 * gib,
 	fewFiles: 1000, manyFiles: 100_000, mostFiles: 1_000_000,
-	savesPerRound: 15, roundTrips: 20_000, forks: 1000, generations: 1000, idleSandboxes: 200,
+	savesPerRound: 15, roundTrips: 20_000, forks: 1000, generations: 1000, idleSandboxes: 200, kills: 200,
 	watch: 5 * time.Second, patience: 30 * time.Second,
 }
 
@@ -48,6 +49,6 @@ var smallScale = scale{
 	npmPackages: 4, appends: 500, transactions: 20, randomBlocks: 200,
 	largeFile: 8 * mib, probeFile: 2 * mib, hugeFile: 32 * mib,
 	fewFiles: 100, manyFiles: 500, mostFiles: 2000,
-	savesPerRound: 3, roundTrips: 1000, forks: 10, generations: 5, idleSandboxes: 4,
+	savesPerRound: 3, roundTrips: 1000, forks: 10, generations: 5, idleSandboxes: 4, kills: 10,
 	watch: 300 * time.Millisecond,
 }
