@@ -64,7 +64,7 @@ func findSecrets(ctx context.Context, path string, content io.Reader, enough int
 	}
 	for ended := false; !ended && len(m.found) < enough; {
 		n, err := io.ReadFull(content, m.buffer[len(m.window):])
-		if ended = err == io.EOF || err == io.ErrUnexpectedEOF; ended { //nolint:errorlint // A wrapped one is damage.
+		if ended = err == io.EOF || err == io.ErrUnexpectedEOF; ended { // A wrapped one is damage.
 			err = nil
 		}
 		if err := errors.Join(err, ctx.Err()); err != nil {
