@@ -69,6 +69,22 @@ func TestExportWritesThroughNoLinkAndGrantsNoPrivilege(t *testing.T) {
 	wantMention(t, m.script(`loam export demo:a - | tar -tv`), "-rwsr-sr-x")
 }
 
+func TestExportImportAndBisectWithoutRoot(t *testing.T) {
+	u := newOrdinaryUser(t, "666")
+	shell(t, u.plantPortableTree("source"), `chmod 0 empty; tar -cSf ../source.tar --xattrs --warning=none .`)
+	wantMention(t, u.do(`loam run demo -- true; loam snapshot demo empty
+		loam import "$1" demo:/workspace; loam export demo:/workspace out`, u.path("source.tar")), "left out 2 ")
+	wantEqual(t, "what arrived", u.do(`cat out/locked/file; stat -c %a out/{locked,empty}; ls -A out | grep -cE 'null|loop|\.loam' || true`), "inside\n555\n0\n0\n")
+
+	u.do(`echo mine >out/first`)
+	wantMention(t, u.attempt(`loam export demo:/workspace out`).stderr, "out/locked/file", "permission denied")
+	wantEqual(t, "a file after the refused export", u.do(`cat out/first`), "mine\n")
+	wantMention(t, u.attempt(`loam import out demo:copy`).stderr, "out/empty", "permission denied")
+	wantEqual(t, "the exit code of ls after the refused import", u.attempt(`loam ls demo:copy`).code, exitNotFound)
+
+	wantMention(t, u.do(`loam snapshot demo full; loam bisect demo@empty demo -- sh -ec 'touch /memories/new 2>&1 | grep -q Read-only; test ! -e first'`), "(full)\nto see")
+}
+
 func TestExportOfDamagedDataLeavesNothing(t *testing.T) {
 	m := startMachine(t)
 	m.saveNoise("demo", 1, 8*mib)

@@ -105,7 +105,7 @@ func (u *unpacker) admit(name string, fileType uint32) (existing bool, err error
 		return true, nil
 	}
 	u.moves = append(u.moves, name)
-	return false, nil
+	return false, u.inParent(name, func(file string) error { return unix.Access(path.Dir(file), unix.W_OK) })
 }
 
 // mkdir fails where an earlier entry is, so no path leads through a staged link.
