@@ -27,12 +27,13 @@ type desk struct {
 
 	mu     sync.Mutex
 	taken  [deskPlaces]bool
+	resume func()      // Set while every place is taken, and the pool leaves the connection's requests in the kernel.
 	tidier *time.Timer // Set while free places may hold the pages of large requests.
 }
 
 func (d *desk) place(i int) []byte { return d.memory[i*placeBytes:][:placeBytes] }
 
-func (d *desk) take() (i int, ok bool) {
+func (d *desk) take(c *Conn) (i int, ok bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for i := range d.taken {
@@ -40,6 +41,9 @@ func (d *desk) take() (i int, ok bool) {
 			d.taken[i] = true
 			return i, true
 		}
+	}
+	if d.resume == nil {
+		d.resume = c.pool.pause(c.device)
 	}
 	return 0, false
 }
@@ -52,6 +56,10 @@ func (d *desk) free(i int) {
 		d.tidier = time.AfterFunc(tidyTime, d.tidy)
 	}
 	header.Length, d.taken[i] = 0, false
+	if d.resume != nil {
+		d.resume()
+		d.resume = nil
+	}
 }
 
 func (d *desk) tidy() {
@@ -75,9 +83,8 @@ func (d *desk) close() {
 // receiveAtDesk is receive for a kernel that cannot resend.
 func (r *request) receiveAtDesk(c *Conn) unix.Errno {
 	d := &c.session.desk
-	i, ok := d.take()
+	i, ok := d.take(c)
 	if !ok {
-		time.Sleep(time.Millisecond) // The request waits in the kernel until a place is free.
 		return unix.EAGAIN
 	}
 	prefault(d.place(i)[:blockSize])

@@ -97,6 +97,15 @@ func (p *Pool) unwatch(fd int) {
 	_ = unix.EpollCtl(p.epoll, unix.EPOLL_CTL_DEL, fd, nil) // A connection that the kernel ended is gone already.
 }
 
+// pause keeps a device from waking the listener. An abort wakes it regardless, but only once.
+func (p *Pool) pause(fd int) (resume func()) {
+	await := func(events uint32) {
+		_ = unix.EpollCtl(p.epoll, unix.EPOLL_CTL_MOD, fd, &unix.EpollEvent{Events: events, Fd: int32(fd)}) // One that is no longer watched stays so.
+	}
+	await(unix.EPOLLONESHOT)
+	return func() { await(unix.EPOLLIN) }
+}
+
 func (p *Pool) add(c *Conn) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()

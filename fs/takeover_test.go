@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -20,7 +21,7 @@ import (
 const frailName = "frail-worker"
 
 // serveUntilDeath is a worker with an empty volume. Looking up "deadly" ends it,
-// and looking up "slow" lasts until its input ends.
+// and looking up "slow", with any number after it, lasts until its input ends.
 func serveUntilDeath(resend, afterKill bool) {
 	const opLookup, opInit = 1, 26
 	operations[opInit].handle = func(r *request) error {
@@ -30,7 +31,7 @@ func serveUntilDeath(resend, afterKill bool) {
 		return r.initialize()
 	}
 	operations[opLookup].handle = func(r *request) error {
-		switch _, payload := input[fuse.InHeader](r); r.place(payload).Name {
+		switch _, payload := input[fuse.InHeader](r); strings.TrimRight(r.place(payload).Name, "0123456789") {
 		case "deadly":
 			os.Exit(1)
 		case "slow":
@@ -140,4 +141,34 @@ func TestASlowRequestOutlastsAnyNumberOfKills(t *testing.T) {
 		}
 		m.wantAnswers(true, map[syscall.Errno]func() error{syscall.ENOENT: slow})
 	})
+}
+
+func TestAFullDeskLeavesTheListenerToOtherConnections(t *testing.T) {
+	m := frailMount{mounted: &mounted{T: t, dir: t.TempDir()}}
+	device, session := m.connect()
+	m.files = []*os.File{device, session}
+	worker := m.worker(false)
+	input, err := worker.StdinPipe()
+	m.must(errors.Join(err, worker.Start()))
+	var results []func() error
+	for i := range deskPlaces + 2 {
+		results = append(results, m.lookUp(fmt.Sprint("slow", i)))
+	}
+	// The device is the worker's descriptor 3, and 0x40000000 is EPOLLONESHOT.
+	paused := func() bool {
+		return exec.Command("grep", "-rqE", "^tfd: +3 events: 4000", fmt.Sprintf("/proc/%d/fdinfo", worker.Process.Pid)).Run() == nil
+	}
+	for deadline := time.Now().Add(30 * time.Second); !paused(); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the listener still waits for the connection")
+		}
+	}
+	m.must(input.Close())
+	for _, result := range results {
+		if err := result(); !errors.Is(err, syscall.ENOENT) {
+			t.Fatalf("a lookup got %v", err)
+		}
+	}
+	m.must(worker.Process.Kill())
+	_ = worker.Wait() // It was killed.
 }
