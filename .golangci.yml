@@ -61,25 +61,26 @@ linters:
           deny:
             - pkg: github.com/loamfs/loam/store
             - pkg: github.com/loamfs/loam/internal/mount
+            - pkg: github.com/loamfs/loam/internal/external
         tree:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount}/*.go"]
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/tree
             - pkg: github.com/loamfs/loam/internal/journal
         cas:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,tree,journal,blobtest}/*.go", "!**/cas/*_test.go"]
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest}/*.go", "!**/cas/*_test.go"]
           deny:
             - pkg: github.com/loamfs/loam/cas
         catalog:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,tree,journal,blobtest,cas}/*.go"]
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/catalog
         records:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,tree,journal,blobtest,cas,catalog}/*.go"]
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/records
         client:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,tree,journal,blobtest,cas,catalog,records,integration,bench,s3test}/*.go"]
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,integration,bench,s3test}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/client
             - pkg: github.com/loamfs/loam/policy
@@ -88,7 +89,7 @@ linters:
             - pkg: github.com/loamfs/loam/internal/supervisor
             - pkg: github.com/loamfs/loam/internal/objects
         disk:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,tree,journal,blobtest,cas,catalog,records,integration,bench,s3test,client,policy,keys,ref,supervisor,objects,simdisk}/*.go"]
+          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,integration,bench,s3test,client,policy,keys,ref,supervisor,objects,simdisk}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/disk
             - pkg: github.com/loamfs/loam/internal/wire

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
 	"github.com/aws/smithy-go"
 
 	"github.com/loamfs/loam/internal/fault"
@@ -84,7 +85,10 @@ func (b *bucket) findCredentials(ctx context.Context, deadline time.Time) error 
 	bounded, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	if _, err := b.credentials.Retrieve(bounded); err != nil && ctx.Err() == nil {
-		return fault.Refused.Errorf("there are no credentials for %s: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE (%v)", b.URL(""), err)
+		if errors.As(err, new(*processcreds.ProviderError)) { // Its text may quote the keys that the program printed.
+			err = errors.New("the profile's credential_process failed, or printed something else")
+		}
+		return fault.Refused.Errorf("there are no credentials for %s: %s (%v)", b.URL(""), giveCredentials, err)
 	}
 	return nil
 }

@@ -29,6 +29,8 @@ type S3Options struct {
 	AccessKey, SecretKey string
 	// Patience replaces the constant.
 	Patience time.Duration
+
+	load []func(*config.LoadOptions) error
 }
 
 type bucket struct {
@@ -50,10 +52,10 @@ func OpenS3(ctx context.Context, url string, options S3Options) (Store, error) {
 	if b.prefix != "" {
 		b.prefix += "/"
 	}
-	settings, err := config.LoadDefaultConfig(ctx, config.WithLogger(logging.Nop{}),
+	settings, err := config.LoadDefaultConfig(ctx, append(options.load, config.WithLogger(logging.Nop{}),
 		config.WithHTTPClient(awshttp.NewBuildableClient().WithTransportOptions(func(t *http.Transport) {
 			t.MaxIdleConnsPerHost, t.WriteBufferSize = idleConnections, 64<<10
-		})))
+		})))...)
 	if err != nil {
 		return nil, fault.Usage.Errorf("the AWS settings cannot be read: %v", err)
 	}
