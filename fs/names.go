@@ -43,6 +43,10 @@ func (r *request) batchForget() error {
 }
 
 func (r *request) forgetOne(ino store.Ino, references uint64) {
+	if r.external != nil {
+		r.external.nodes.forget(ino, references)
+		return
+	}
 	if !r.session.forget(ino, references) {
 		return
 	}

@@ -72,7 +72,7 @@ func (r *request) followsRefusal() bool {
 }
 
 func (r *request) noteRefusal(errno syscall.Errno) {
-	if errno == syscall.ESTALE {
+	if errno == syscall.ESTALE && r.external == nil {
 		r.session.setNote(r.threadKey(), r.number())
 	}
 }

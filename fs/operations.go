@@ -7,9 +7,11 @@ const (
 	opForget      = 2
 	opRead        = 15
 	opFsync       = 20
+	opReadDir     = 28
 	opFsyncDir    = 30
 	opInterrupt   = 36
 	opBatchForget = 42
+	opReadDirPlus = 44
 )
 
 type operation struct {
@@ -43,14 +45,14 @@ var operations = [...]operation{
 	23:            {handle: (*request).listXattr},
 	24:            {handle: (*request).removeXattr, changes: true},
 	26:            {handle: (*request).initialize},
-	28:            {handle: (*request).readDir},
+	opReadDir:     {handle: (*request).readDir},
 	opFsyncDir:    {handle: (*request).fsync},
 	35:            {handle: (*request).create, changes: true},
 	opInterrupt:   {handle: (*request).interrupt},
 	39:            {handle: (*request).ioctl},
 	opBatchForget: {handle: (*request).batchForget},
 	43:            {handle: (*request).fallocate, changes: true},
-	44:            {handle: (*request).readDirPlus},
+	opReadDirPlus: {handle: (*request).readDirPlus},
 	45:            {handle: (*request).renameWithFlags, changes: true},
 	46:            {handle: (*request).seek},
 	47:            {handle: (*request).copyRange, changes: true},

@@ -110,7 +110,7 @@ func (r *request) likelyToWait() bool {
 	case opFsync, opFsyncDir:
 		return true
 	case opRead:
-		return as[fuse.ReadIn](r.in).Size >= largeTransfer
+		return as[fuse.ReadIn](r.in).Size >= largeTransfer && r.external == nil
 	}
 	return r.length >= largeTransfer
 }
@@ -122,15 +122,15 @@ func (r *request) answer() {
 
 func (r *request) perform() error {
 	switch opcode := int(r.header.Opcode); {
-	case opcode >= len(operations) || operations[opcode].handle == nil:
+	case opcode >= len(r.operations) || r.operations[opcode].handle == nil:
 		return syscall.ENOSYS
-	case operations[opcode].changes && r.config.ReadOnly:
+	case r.operations[opcode].changes && r.config.ReadOnly:
 		return syscall.EROFS
 	case opcode == opFsync && r.isFlusher(r.header.Pid):
 		// It only collects pages for a seal, and the kernel keeps the file's writers waiting meanwhile.
 		return nil
 	default:
-		return operations[opcode].handle(r)
+		return r.operations[opcode].handle(r)
 	}
 }
 
@@ -165,6 +165,9 @@ func (r *request) reply(err error) {
 func (r *request) errno(err error) syscall.Errno {
 	if errno, ok := err.(syscall.Errno); ok { //nolint:errorlint // A wrapped one is from the host's disk.
 		return errno
+	}
+	if r.external != nil {
+		return r.externalErrno(err)
 	}
 	path, _ := r.volume.Path(r.ino())
 	r.pool.log.Error("a file operation failed", "mount", r.config.MountPoint, "path", "/"+path, "opcode", r.header.Opcode, "error", err)

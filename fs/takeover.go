@@ -82,7 +82,7 @@ func (c *Conn) answerInherited(requests []*request) {
 func (r *request) answerAgain() {
 	key := r.number() | suspectBit
 	defer r.session.dropNote(key, math.MaxUint64)
-	r.changes = true // Whatever becomes of it, its journalled result can go.
+	r.changes = r.external == nil // Whatever becomes of it, its journalled result can go.
 	deaths, _ := r.session.note(key)
 	if deaths = max(deaths, 1); r.pool.AfterKill {
 		deaths = 0

@@ -110,6 +110,11 @@ func NewTable(home string, log *slog.Logger, pool *fs.Pool, mounts *mount.Table,
 // Open makes user, a mount, one of the users of a connection and returns the
 // directory where it is mounted. The user keeps volume open until Release.
 func (t *Table) Open(ctx context.Context, user string, access Access, spec Spec, volume *store.Volume) (string, error) {
+	return t.use(ctx, user, access, spec, fs.Config{Volume: volume})
+}
+
+// use takes a config that says only what to serve.
+func (t *Table) use(ctx context.Context, user string, access Access, spec Spec, config fs.Config) (string, error) {
 	id := spec.ID()
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -121,7 +126,7 @@ func (t *Table) Open(ctx context.Context, user string, access Access, spec Spec,
 	}
 	if c == nil {
 		c = &connection{id: id, spec: spec, users: map[string]Access{}}
-		if err := t.serve(ctx, c, volume); err != nil {
+		if err := t.serve(ctx, c, config); err != nil {
 			return "", err
 		}
 		t.open[id] = c
@@ -171,7 +176,7 @@ func (c *connection) admit(user string, access Access, owner client.Owner) error
 	return nil
 }
 
-func (t *Table) serve(ctx context.Context, c *connection, volume *store.Volume) (err error) {
+func (t *Table) serve(ctx context.Context, c *connection, config fs.Config) (err error) {
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, t.abort(c.id, c.files), t.mounts.UnmountVolumes(ctx, c.id))
@@ -183,7 +188,7 @@ func (t *Table) serve(ctx context.Context, c *connection, volume *store.Volume) 
 		return err
 	}
 	c.served, err = t.pool.Serve(fs.Config{
-		Device: c.files[0], Session: c.files[1], Volume: volume,
+		Device: c.files[0], Session: c.files[1], Volume: config.Volume, External: config.External, Since: config.Since,
 		UID: c.spec.Owner.UID, GID: c.spec.Owner.GID, ReadOnly: c.spec.ReadOnly,
 		MountPoint: t.mounts.VolumeDir(c.id), SpaceDir: t.home, Answered: t.keeper.Answered,
 	})
