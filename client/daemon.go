@@ -27,6 +27,8 @@ type MountStatus struct {
 	Dirs     []string  `json:"dirs" doc:"Where it is mounted on the host."`
 	Runs     int       `json:"runs" doc:"How many runs hold it."`
 	Since    time.Time `json:"since"`
+
+	Unavailable map[string]string `json:"unavailable,omitempty" doc:"The s3 routes whose last request failed, by path, with the reason."`
 }
 
 // Processes identifies the daemon that accepted a stop or a restart.

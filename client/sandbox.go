@@ -43,7 +43,7 @@ type Drive struct {
 }
 
 // Options are shared by Create, Mount, Attach and StartRun. A sandbox remembers
-// its user, owner, memories mode, drives and routes, and never its secrets.
+// its user, owner, memories mode, drives and routes, and never its secrets or credentials.
 type Options struct {
 	User      string            `json:"user,omitempty"`
 	Existing  bool              `json:"existing,omitempty" doc:"Fail instead of making a fresh sandbox."`
@@ -53,6 +53,7 @@ type Options struct {
 	SetupEnv  []string          `json:"setup_env,omitempty" doc:"NAME=VALUE: the environment of the manifest's setup. The default is the daemon's."`
 	Drives    []Drive           `json:"drives,omitempty"`
 	Secrets   map[string][]byte `json:"secrets,omitempty" doc:"Files of /secrets, by name."`
+	AWS       AWS               `json:"aws,omitzero" required:"false" doc:"The credentials of this mount's s3 routes. They are never stored."`
 	Memories  MemoriesMode      `json:"memories,omitempty" enum:"shared,ro,fork"`
 	Ephemeral bool              `json:"ephemeral,omitempty" doc:"Remove the fresh sandbox when it is unmounted."`
 	Trial     bool              `json:"trial,omitempty" doc:"With ephemeral and from: start as a fork does, with private copies of the shared volumes, as bisect does."`
@@ -98,6 +99,8 @@ type Mount struct {
 	Env      map[string]string `json:"env"`
 	Image    string            `json:"image,omitempty"`
 	Unsettled
+
+	Unavailable map[string]string `json:"unavailable,omitempty" doc:"The optional s3 routes that cannot be read, by path, with the reason."`
 }
 
 // Unsettled is what an agent that resumes should reconcile before it goes on.

@@ -25,6 +25,7 @@ type Policy struct {
 	UserQuota    int64         // bytes; 0 is unlimited
 	TenantQuota  int64
 	HostSources  []string // the host directories that a manifest may route
+	S3Sources    []string // the prefixes that a manifest may route, with all below them; nil is any
 	MergeUnits   []string // names of directories that merge as a whole, beside the built-in ones
 	Promote      Promote
 	Socket       Socket
@@ -147,6 +148,8 @@ func (p *Policy) grant(asked Route) (Route, error) {
 	switch {
 	case p.stated[asked.Path] && !same && !driveForVolume:
 		return Route{}, fault.Refused.Errorf("the policy fixes the back end and scope of %q; use another path", asked.Path)
+	case asked.Backend == S3:
+		return p.grantS3(asked)
 	case asked.Backend == Host && !same && !slices.Contains(p.HostSources, asked.Source):
 		return Route{}, fault.Refused.Errorf("the policy does not allow the host directory %q; list it in host_sources under [sandbox]", asked.Source)
 	case asked.Backend == Volume && asked.Scope == ScopeTenant && !same:
@@ -207,10 +210,13 @@ func readPolicy(doc *document) (*Policy, error) {
 		p.stated[route.Path] = true
 	}
 
-	sandbox := top.table("sandbox", "require_user", "idle_snapshot", "host_sources")
+	sandbox := top.table("sandbox", "require_user", "idle_snapshot", "host_sources", "s3_sources")
 	read(sandbox, "require_user", &p.RequireUser, boolean)
 	read(sandbox, "idle_snapshot", &p.IdleSnapshot, duration)
 	readList(sandbox, "host_sources", &p.HostSources, textAs(hostDirectory))
+	if readList(sandbox, "s3_sources", &p.S3Sources, textAs(s3Prefix)); sandbox.has("s3_sources") && p.S3Sources == nil {
+		p.S3Sources = []string{}
+	}
 
 	quota := top.table("quota", "user", "tenant")
 	read(quota, "user", &p.UserQuota, size)

@@ -149,12 +149,12 @@ func TestBadPolicyNamesFileLineAndCause(t *testing.T) {
 		route + "path = \"/a\"\nread_only = 'no'":  `:4: read_only: the value is text in quotes; write true or false`,
 		route + "path = \"/a\"\nbackend = \"s4\"":  `:4: backend: "s4" is not possible`,
 		route + "path = \"/a\"\nsource = \"/x\"":   `:4: source does not apply to the volume back end`,
-		route + "path = \"/a\"\nbackend = 'host'":  `:2: a host route needs source`,
+		route + "path = \"/a\"\nbackend = 'host'":  `:2: the host back end needs source`,
 		route + "path = \"/a\"\nexclude = ['a/b']": `:4: exclude: "a/b" is not a file name`,
 		route + "path = \"/a\"\nexclude = ['[a']":  `:4: exclude: "[a" is not a valid pattern`,
 
 		route + "path = \"/workspace\"\nbackend = \"none\"":  `:3: commands start in /workspace`,
-		route + "path = \"/secrets\"\nread_only = false":     `:4: secrets and a drive's snapshots cannot be writable`,
+		route + "path = \"/secrets\"\nread_only = false":     `:4: secrets, s3 routes and a drive's snapshots cannot be writable`,
 		route + "path = \"/a\"\n" + route + "path = \"/a/\"": `:6: duplicate route "/a", first given on line 3`,
 
 		"a = " + strings.Repeat("[", 9000) + strings.Repeat("]", 9000): "nested more than",

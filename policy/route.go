@@ -29,6 +29,7 @@ const (
 	Scratch Backend = "scratch"
 	Secret  Backend = "secret"
 	Host    Backend = "host"
+	S3      Backend = "s3"
 
 	// none takes a default route away. It never appears in a set of Routes.
 	none Backend = "none"
@@ -59,11 +60,15 @@ type Route struct {
 	Path     string   `json:"path"`
 	Backend  Backend  `json:"backend"`
 	Scope    Scope    `json:"scope,omitempty"`
-	Source   string   `json:"source,omitempty"` // NAME[@SNAPSHOT] of a drive, or a host directory
+	Source   string   `json:"source,omitempty"` // NAME[@SNAPSHOT] of a drive, a host directory, or s3://BUCKET/PREFIX/
 	Quota    int64    `json:"quota,omitempty"`  // bytes; 0 is unlimited
 	Inodes   int64    `json:"inodes,omitempty"`
 	ReadOnly bool     `json:"read_only,omitempty"`
 	Exclude  []string `json:"exclude,omitempty"` // path.Match patterns for file names
+
+	// Of an S3 route.
+	Optional    bool        `json:"optional,omitempty"`    // The sandbox mounts even if it cannot be read.
+	Credentials Credentials `json:"credentials,omitempty"` // Empty is OfMount.
 }
 
 // Drive returns the drive that the route attaches, and the snapshot it is pinned to, if any.
@@ -144,8 +149,8 @@ func (rs Routes) check() ([]string, error) {
 		return []string{Workspace}, errors.New("commands start in /workspace, so it cannot be taken away; give it a back end")
 	}
 	for _, route := range rs {
-		if outer, ok := rs.around(route); ok && outer.Backend == Secret {
-			return []string{route.Path, outer.Path}, fmt.Errorf("the route %q lies inside the secret route %q; move it out", route.Path, outer.Path)
+		if outer, ok := rs.around(route); ok && (outer.Backend == Secret || outer.Backend == S3) {
+			return []string{route.Path, outer.Path}, fmt.Errorf("the route %q lies inside the %s route %q; move it out", route.Path, outer.Backend, outer.Path)
 		}
 	}
 	return nil, nil

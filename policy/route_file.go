@@ -20,6 +20,7 @@ var backends = map[Backend]backendRules{
 	Scratch: {keys: []string{"scope", "quota", "inodes"}, scopes: []Scope{ScopeMount, ScopeSandbox}},
 	Secret:  {keys: []string{"scope"}, scopes: []Scope{ScopeMount, ScopeSandbox}},
 	Host:    {keys: []string{"scope", "source"}, scopes: []Scope{ScopeTenant}, source: hostDirectory},
+	S3:      {keys: []string{"scope", "source", "optional", "credentials"}, scopes: []Scope{ScopeMount, ScopeSandbox}, source: s3Prefix},
 	none:    {},
 }
 
@@ -27,7 +28,7 @@ var backends = map[Backend]backendRules{
 func readRoutes(top table, base Routes) []Route {
 	var routes []Route
 	lines := map[string]int{}
-	for i, t := range top.tables("route", "path", "backend", "scope", "source", "quota", "inodes", "read_only", "exclude") {
+	for i, t := range top.tables("route", "path", "backend", "scope", "source", "quota", "inodes", "read_only", "exclude", "optional", "credentials") {
 		if i == maxRoutes {
 			t.failf("path", "a sandbox can have at most %d routes; remove some", maxRoutes)
 			return nil
@@ -61,9 +62,9 @@ func readRoute(t table, base Routes) Route {
 	if replaces {
 		route.Backend = replaced.Backend
 	}
-	read(t, "backend", &route.Backend, keyword(Volume, Drive, Scratch, Secret, Host, none))
+	read(t, "backend", &route.Backend, keyword(Volume, Drive, Scratch, Secret, Host, S3, none))
 	rules := backends[route.Backend]
-	for _, key := range []string{"scope", "source", "quota", "inodes", "exclude"} {
+	for _, key := range []string{"scope", "source", "quota", "inodes", "exclude", "optional", "credentials"} {
 		if t.has(key) && !slices.Contains(rules.keys, key) {
 			t.failf(key, "%s does not apply to the %s back end; remove it or change backend", key, route.Backend)
 		}
@@ -72,23 +73,25 @@ func readRoute(t table, base Routes) Route {
 	var scope Scope
 	read(t, "scope", &scope, keyword(rules.scopes...))
 	if rules.source != nil {
-		t.require("source", "a "+string(route.Backend)+" route")
+		t.require("source", "the "+string(route.Backend)+" back end")
 		read(t, "source", &route.Source, textAs(rules.source))
 	}
 	read(t, "quota", &route.Quota, size)
 	read(t, "inodes", &route.Inodes, atLeast[int64](1))
 	readList(t, "exclude", &route.Exclude, textAs(namePattern))
+	read(t, "optional", &route.Optional, boolean)
+	read(t, "credentials", &route.Credentials, keyword(OfMount, OfDaemon, Anonymous))
 
 	_, snapshot := route.Drive()
-	alwaysReadOnly := route.Backend == Secret || route.Backend == Drive && snapshot != ""
+	alwaysReadOnly := route.Backend == Secret || route.Backend == S3 || route.Backend == Drive && snapshot != ""
 	route.ReadOnly = alwaysReadOnly
 	read(t, "read_only", &route.ReadOnly, boolean)
 	if alwaysReadOnly && !route.ReadOnly {
-		t.failf("read_only", "secrets and a drive's snapshots cannot be writable; remove read_only")
+		t.failf("read_only", "secrets, s3 routes and a drive's snapshots cannot be writable; remove read_only")
 	}
 
 	switch {
-	case route.Backend == Scratch || route.Backend == Secret:
+	case route.Backend == Scratch || route.Backend == Secret || route.Backend == S3:
 		route.Scope = ScopeMount
 	case route.Backend != Volume:
 		// A drive or a host directory is shared by whoever attaches it.

@@ -88,6 +88,9 @@ func status(in *invocation, c *client.Client) error {
 			mounted := ref.Ref{Kind: ref.Sandbox, Name: m.Sandbox, Snapshot: m.Snapshot}
 			p.row(mounted.String(), m.User, strconv.Itoa(m.Runs), humanize.Time(m.Since), orDash(strings.Join(m.Dirs, ", ")))
 		}
+		for _, m := range status.Mounts {
+			p.unavailable(m.Sandbox, m.Unavailable)
+		}
 	})
 }
 

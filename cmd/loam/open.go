@@ -5,7 +5,9 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -37,7 +39,7 @@ func openFlags(own ...cli.Flag) []cli.Flag {
 
 // openRequest reads the sandbox operand, openFlags, and the files that they name.
 func (in *invocation) openRequest() (req client.OpenRequest, err error) {
-	req.Sandbox, req.From = in.operand(0), in.String("from")
+	req.Sandbox, req.From, req.AWS = in.operand(0), in.String("from"), awsSettings()
 	req.Existing, req.Ephemeral = in.Bool("existing"), in.Bool("ephemeral")
 	if _, err := ref.ParseSandbox(req.Sandbox); err != nil {
 		return req, err
@@ -74,6 +76,13 @@ func (in *invocation) openRequest() (req client.OpenRequest, err error) {
 	}
 	req.Manifest, err = json.Marshal(manifest)
 	return req, err
+}
+
+// unavailable writes a line for each route of a sandbox that cannot be read.
+func (p *page) unavailable(sandbox string, reasons map[string]string) {
+	for _, path := range slices.Sorted(maps.Keys(reasons)) {
+		p.linef("%s of %s is unavailable: %s", plain(path), sandbox, oneLine(reasons[path]))
+	}
 }
 
 func readSecrets(flags []string) (map[string][]byte, error) {

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/mount"
@@ -27,6 +28,9 @@ func run(in *invocation, c *client.Client) error {
 	if err != nil {
 		return err
 	}
+	var warnings page
+	warnings.unavailable(held.Mount.Sandbox, held.Mount.Unavailable)
+	fmt.Fprint(in.App.ErrWriter, warnings.String())
 	spec := specOf(held.RunStarted)
 	spec.Command, spec.Image, spec.Runtime = in.tail, cmp.Or(in.String("image"), spec.Image), in.String("runtime")
 	var status int

@@ -86,6 +86,7 @@ func mountAt(in *invocation, c *client.Client) error {
 			words[i] = shellWord(word)
 		}
 		p.linef("flags for docker or podman:\n  %s", strings.Join(words, " "))
+		p.unavailable(m.Sandbox, m.Unavailable)
 		p.unsettled(m.Unsettled)
 	})
 }
@@ -108,6 +109,7 @@ func attach(in *invocation, c *client.Client) error {
 	}
 	return in.print(m, func(p *page) {
 		p.linef("attached %s to the container of process %d (%s)", req.Sandbox, pid, m.Source)
+		p.unavailable(m.Sandbox, m.Unavailable)
 		p.unsettled(m.Unsettled)
 	})
 }

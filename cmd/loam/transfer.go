@@ -160,7 +160,7 @@ func bisectHistory(in *invocation, c *client.Client) error {
 	}
 	result, err := bisect.Search(steps, func(step client.Step) (status int, err error) {
 		step.User = cmp.Or(user, step.User)
-		err = bisect.OnFork(in.ctx, c, step, func(fork client.RunStarted) error {
+		err = bisect.OnFork(in.ctx, c, step, awsSettings(), func(fork client.RunStarted) error {
 			spec := specOf(fork)
 			spec.Command, spec.Image, spec.Runtime = in.tail, cmp.Or(in.String("image"), spec.Image), in.String("runtime")
 			if err = runner.Check(spec.Image, spec.Runtime); err == nil {

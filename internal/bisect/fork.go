@@ -10,10 +10,10 @@ import (
 
 // OnFork calls use with a throwaway fork of a step. The fork is an ephemeral sandbox
 // that a connection holds, so the daemon removes it even if this process is killed.
-func OnFork(ctx context.Context, c *client.Client, step client.Step, use func(client.RunStarted) error) error {
+func OnFork(ctx context.Context, c *client.Client, step client.Step, aws client.AWS, use func(client.RunStarted) error) error {
 	held, err := c.StartRun(ctx, client.OpenRequest{
 		Sandbox: "bisect-" + strings.ToLower(rand.Text()[:12]),
-		Options: client.Options{User: step.User, From: step.Ref, Trial: true, Ephemeral: true, Memories: client.MemoriesReadOnly},
+		Options: client.Options{User: step.User, From: step.Ref, Trial: true, Ephemeral: true, Memories: client.MemoriesReadOnly, AWS: aws},
 	})
 	if err != nil {
 		return err

@@ -34,6 +34,8 @@ const (
 	CutBody
 	// IgnoreCondition makes a create-only write replace the object.
 	IgnoreCondition
+	// Deny answers 403, as after credentials were revoked.
+	Deny
 )
 
 // Traffic is what has passed a Proxy.
@@ -128,6 +130,9 @@ func (p *Proxy) serve(out http.ResponseWriter, request *http.Request) {
 		panic(http.ErrAbortHandler)
 	case Fail:
 		refuse(out, http.StatusServiceUnavailable, "SlowDown")
+		return
+	case Deny:
+		refuse(out, http.StatusForbidden, "AccessDenied")
 		return
 	case Collide:
 		refuse(out, http.StatusConflict, "ConditionalRequestConflict")

@@ -72,7 +72,7 @@ func (st *state) checkPaths(names []string) ([]string, error) {
 		r, _, routed := routes.Find(name)
 		switch {
 		case routed && !isStored(r):
-			return nil, fault.Refused.Errorf("%q is a %s route, which has no history; name a path of a stored route, such as /workspace", r.Path, r.Backend)
+			return nil, fault.Refused.Errorf("the %s route %q has no history; name a path of a stored route, such as /workspace", r.Backend, r.Path)
 		case !routed && len(routeChildren(routes, name)) == 0:
 			return nil, fault.NotFound.Errorf("%.300q is in no route of %q; give the path as the sandbox sees it, such as /workspace/src", name, st.ref)
 		}

@@ -136,7 +136,7 @@ func (im *importer) locate(name string) (d *importDraft, r policy.Route, inside 
 	case !routed:
 		err = fault.Usage.Errorf("%.300q is in no route of %q; \"loam ls %s\" shows the routes", name, im.st.ref, im.st.ref)
 	case !isStored(r):
-		err = fault.Refused.Errorf("%q is a %s route, whose files Loam does not store; write them through a mount", r.Path, r.Backend)
+		err = fault.Refused.Errorf("Loam does not store the files of the %s route %q; write them through a mount", r.Backend, r.Path)
 	case d == nil:
 		d, err = im.start(r)
 	}

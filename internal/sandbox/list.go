@@ -104,7 +104,7 @@ func (m *Manager) Mounts(tenant string) []client.MountStatus {
 	for _, mt := range m.mounted {
 		if mt.Name.Tenant == tenant {
 			mounts = append(mounts, client.MountStatus{Sandbox: mt.Name.Name, Snapshot: string(mt.Snapshot), User: mt.state.info.User,
-				Dirs: orEmpty(slices.Sorted(maps.Keys(mt.Dirs))), Runs: len(m.runsOf(mt)), Since: mt.Since})
+				Dirs: orEmpty(slices.Sorted(maps.Keys(mt.Dirs))), Runs: len(m.runsOf(mt)), Since: mt.Since, Unavailable: mt.unavailable()})
 		}
 	}
 	slices.SortFunc(mounts, func(a, b client.MountStatus) int {

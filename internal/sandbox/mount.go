@@ -12,6 +12,7 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/connection"
+	"github.com/loamfs/loam/internal/external"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/mount"
 	"github.com/loamfs/loam/internal/ref"
@@ -32,7 +33,8 @@ type description struct {
 	Owner    client.Owner
 	Since    time.Time
 	Routes   []mount.Route
-	Volumes  map[string]usedVolume // By route path.
+	Volumes  map[string]usedVolume    // By route path.
+	External map[string]externalRoute // By route path. The name lock guards it.
 	Exposed  mount.Exposed
 
 	// These keep it mounted, as runs do. Change them under both the name lock and Manager.mu.
@@ -49,7 +51,8 @@ type usedVolume struct {
 // mounted is a mounted sandbox or snapshot.
 type mounted struct {
 	description
-	state       *state // Keeps the histories of its volumes open. The name lock guards it.
+	state       *state                    // Keeps the histories of its volumes open. The name lock guards it.
+	trees       map[string]*external.Tree // Of External.
 	socket      *os.File
 	stopServing func()
 }
@@ -79,6 +82,9 @@ func (m *Manager) mount(ctx context.Context, req request, r ref.Ref, dir string)
 			st.close()
 		}
 	}()
+	if err := m.reachExternal(ctx, mt, req.AWS); err != nil {
+		return nil, err
+	}
 	if err := m.prepareRoutes(ctx, mt); err != nil {
 		return nil, err
 	}
@@ -100,7 +106,8 @@ func (m *Manager) mount(ctx context.Context, req request, r ref.Ref, dir string)
 }
 
 var routeKinds = map[policy.Backend]mount.Kind{
-	policy.Volume: mount.Volume, policy.Drive: mount.Volume, policy.Host: mount.Host, policy.Scratch: mount.Scratch, policy.Secret: mount.Secret,
+	policy.Volume: mount.Volume, policy.Drive: mount.Volume, policy.S3: mount.Volume,
+	policy.Host: mount.Host, policy.Scratch: mount.Scratch, policy.Secret: mount.Secret,
 }
 
 // prepareRoutes changes no volume until every route has been found and connected.
@@ -132,6 +139,8 @@ func (m *Manager) prepareRoute(ctx context.Context, mt *mounted, r policy.Route)
 		route.ReadOnly = true
 	case policy.Host:
 		route.Source, route.ReadOnly = r.Source, r.ReadOnly || mt.Snapshot != ""
+	case policy.S3:
+		route.Source, err = m.connectExternal(ctx, mt, r.Path)
 	case policy.Volume, policy.Drive:
 		r.ReadOnly = r.ReadOnly || mt.Snapshot != ""
 		route.ReadOnly = r.ReadOnly
@@ -220,7 +229,7 @@ func (mt *mounted) describe(ctx context.Context, source client.Source, exposed m
 	s := mt.state.settings
 	result := client.Mount{Sandbox: mt.Name.Name, Snapshot: string(mt.Snapshot), User: mt.state.info.User, Source: source,
 		Dir: exposed.Dir, Owner: mt.Owner, Flags: mount.Flags(exposed.Binds), Env: s.Env, Image: s.Image,
-		Unsettled: mt.state.manager.unsettled(ctx, mt.state)}
+		Unavailable: mt.unavailable(), Unsettled: mt.state.manager.unsettled(ctx, mt.state)}
 	if result.Env == nil {
 		result.Env = map[string]string{}
 	}

@@ -118,7 +118,7 @@ func (m *Manager) resume(ctx context.Context, st *state, req request, dir string
 	return mt, nil
 }
 
-// join checks that a sandbox is mounted as req wants it, and adds req's secrets.
+// join checks that a sandbox is mounted as req wants it, and adds req's secrets and credentials.
 func (m *Manager) join(ctx context.Context, mt *mounted, req request) error {
 	s := mt.state.settings
 	differs := func(what string) error {
@@ -141,7 +141,10 @@ func (m *Manager) join(ctx context.Context, mt *mounted, req request) error {
 			return differs("other drives")
 		}
 	}
-	if err := req.checkSecrets(s); err != nil || len(req.Secrets) == 0 {
+	if err := req.checkSecrets(s); err != nil {
+		return err
+	}
+	if err := m.renewExternal(ctx, mt, req.AWS); err != nil || len(req.Secrets) == 0 {
 		return err
 	}
 	return m.mounts.SupplySecrets(context.WithoutCancel(ctx), mt.ID, mt.Owner.UID, mt.Owner.GID, req.Secrets)

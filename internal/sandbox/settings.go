@@ -128,7 +128,7 @@ func (s settings) follow(p *policy.Policy) (settings, error) {
 // external lists the routes whose content a snapshot notes and does not hold.
 func (s settings) external() (paths []string) {
 	for _, r := range s.Routes {
-		if r.Backend == policy.Host {
+		if r.Backend == policy.Host || r.Backend == policy.S3 {
 			paths = append(paths, r.Path)
 		}
 	}

@@ -98,7 +98,7 @@ func (m *Manager) takeOver(ctx context.Context, mt *mounted, deposited []byte) (
 			return err
 		}
 	}
-	return nil
+	return m.takeOverExternal(ctx, mt)
 }
 
 // takeOverRuns moves a mount's runs out of held, and unmounts it if nothing holds it.

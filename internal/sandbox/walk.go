@@ -76,7 +76,7 @@ func (st *state) lstat(routes policy.Routes, name string) (node, error) {
 	n := node{path: name}
 	r, inside, routed := routes.Find(name)
 	if routed && !isStored(r) {
-		return n, fault.Refused.Errorf("%q is a %s route, whose files Loam does not store; read them through a mount", r.Path, r.Backend)
+		return n, fault.Refused.Errorf("Loam does not store the files of the %s route %q; read them through a mount", r.Backend, r.Path)
 	}
 	if routed {
 		p, err := st.place(r)
