@@ -203,3 +203,15 @@ func TestEveryWayOfPromotingRefusesASecretUnlessThePolicyAllows(t *testing.T) {
 		wantNoKey(t, fmt.Sprint(results, turn, m.log()))
 	}
 }
+
+func TestASecretInAnyPartOfANameIsNeitherPublishedNorShown(t *testing.T) {
+	m := startWithPolicy(t, "[[route]]\npath = \"/outputs\"\nexclude = [\"*.pem\"]\n")
+	key, dir := plantedKeys()["github-pat"], m.mount("demo")
+	shell(t, dir, `echo fine >workspace/fine; mkdir outputs/$1; cd outputs/$1; touch file key.pem; mkfifo pipe; ln -s /etc/passwd link`, key)
+	for _, args := range [][]string{{"/outputs/" + key, "--name", "dir"}, {"/outputs/" + key + "/file", "--name", "file"}, {"fine", "--name", key + "/fine"}} {
+		wantNoKey(t, m.refuses(exitRefused, append([]string{"promote", "demo"}, args...)...))
+	}
+	turn := ask[client.Turn](m, "turn", "demo")
+	wantEqual(t, "promoted and refused", []int{len(turn.Artifacts), len(turn.Refused)}, []int{0, 4})
+	wantNoKey(t, fmt.Sprint(turn))
+}

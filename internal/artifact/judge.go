@@ -36,7 +36,7 @@ func checkType(mediaType string) error {
 func (s *Store) judge(ctx context.Context, p producer, c *candidate, claimedType string) error {
 	rules := s.policy.Promote
 	c.checks = []string{"size"}
-	if err := cmp.Or(c.checkMembers(), s.checkTypes(c, claimedType)); err != nil {
+	if err := cmp.Or(s.checkNames(c.frozen.Path, c.name), c.checkMembers(), s.checkTypes(c, claimedType)); err != nil {
 		return err
 	}
 	if len(rules.Types) > 0 {

@@ -8,6 +8,19 @@ import (
 	"github.com/loamfs/loam/internal/scan"
 )
 
+// checkNames refuses a credential in any part of a path or a name, since the proof repeats both.
+func (s *Store) checkNames(names ...string) error {
+	if !s.policy.Promote.ScanSecrets {
+		return nil
+	}
+	for _, name := range names {
+		if shown := scan.Redact(name); shown != name {
+			return fault.Refused.Errorf("the name %.300q holds a secret; choose another, or turn off scan_secrets under [promote]", shown)
+		}
+	}
+	return nil
+}
+
 // checkSecrets refuses a candidate with a credential in any of its files, their names or its links.
 func (c *candidate) checkSecrets(ctx context.Context) error {
 	for _, m := range c.members {

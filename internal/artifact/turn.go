@@ -140,7 +140,7 @@ func (s *Store) promoteOutputs(ctx context.Context, p *promotion, t turn) (outco
 		return done, err
 	}
 	for _, file := range t.Excluded {
-		done.refuse(file, sandbox.ErrExcluded(file))
+		done.refuse(file, sandbox.ErrExcluded(scan.Redact(file)))
 	}
 	files, err := p.source.Outputs(maxOutputs)
 	if err := done.refuse(p.source.OutputDirs()[0], err); err != nil {
@@ -197,7 +197,7 @@ func (s *Store) promoteOutputs(ctx context.Context, p *promotion, t turn) (outco
 // compareOutput returns an output as a candidate, or else the newest version, which it equals. It adds its name to those taken.
 func (s *Store) compareOutput(ctx context.Context, p *promotion, file string, taken map[string]bool) (*candidate, *record, error) {
 	name, err := defaultName(p.source, file)
-	if err := cmp.Or(err, checkName(name)); err != nil {
+	if err := cmp.Or(s.checkNames(file), err, checkName(name)); err != nil {
 		return nil, nil, err
 	}
 	if taken[name] {
