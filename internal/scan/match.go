@@ -8,6 +8,7 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -131,6 +132,8 @@ func (m *matcher) search(r *rule, from, to, longest int) {
 // match returns the groups of the first match in window[from:to], as places in the window.
 func (m *matcher) match(pattern *regexp.Regexp, from, to int) []int {
 	m.reader = byteReader{text: m.window[from-1 : min(to, len(m.window))]}
+	// The letter of an escape such as \n belongs to no word.
+	m.reader.blankFirst = m.window[from-2] == '\\' && strings.IndexByte("nrt", m.window[from-1]) >= 0
 	groups := pattern.FindReaderSubmatchIndex(&m.reader)
 	for i := range groups {
 		groups[i] += from - 1
@@ -169,8 +172,9 @@ func distinct(found []secret) (kept []secret) {
 
 // A byteReader gives a pattern one byte for each character, and tells whether it wanted more.
 type byteReader struct {
-	text  []byte
-	ended bool
+	text       []byte
+	blankFirst bool
+	ended      bool
 }
 
 func (r *byteReader) ReadRune() (char rune, size int, err error) {
@@ -178,5 +182,8 @@ func (r *byteReader) ReadRune() (char rune, size int, err error) {
 		return 0, 0, io.EOF
 	}
 	char, r.text = rune(r.text[0]), r.text[1:]
+	if r.blankFirst {
+		char, r.blankFirst = ' ', false
+	}
 	return char, 1, nil
 }

@@ -178,7 +178,10 @@ func TestNothingAroundAKeyExcusesIt(t *testing.T) {
 			wantFound(t, path+" with "+excuse, search(t, path, token(t)+" # "+excuse+"\n"+password+" # "+excuse), "github-pat:1", genericRule+":2")
 		}
 	}
-	for _, form := range []string{"a,%s,b", "<td>%s</td>", "It is %s.", "(%s)", "?k=%s&v=1", "**%s**", "\x00%s\x00", "\ufeff%s\r\n", "é%s\n", "token = %s"} {
+	for _, form := range []string{
+		"a,%s,b", "<td>%s</td>", "It is %s.", "(%s)", "?k=%s&v=1", "**%s**", "\x00%s\x00", "\ufeff%s\r\n", "é%s\n", "token = %s",
+		"“%s”", "Is it %s?", "<%s>", "https://%s:@host", `"one\n%s\ttwo"`, `"one\t%s"`, `"pay(\"%s\")"`,
+	} {
 		wantFound(t, form, search(t, "", fmt.Sprintf(form, stripe)), "stripe-access-token:1")
 	}
 	wantFound(t, "a key with false in it", search(t, "", token(t)[:20]+"false"+token(t)[25:]), "github-pat:1")

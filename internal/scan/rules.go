@@ -18,9 +18,9 @@ const (
 	// namePattern is the start of a variable's name, before the word that gives it away.
 	namePattern = `[\w.-]{0,50}?`
 	maxName     = 50
-	// codeEnd is what follows a key in code. One in prose, CSV, HTML or a URL needs textEnd.
+	// codeEnd is what follows a key in code. One in prose, CSV, HTML, a URL or a JSON string needs textEnd.
 	codeEnd = `(?:[\x60'"\s;]|\\[nr]|$)`
-	textEnd = `(?:[\x60'"\s;,.<)\]}&|*\x00]|\\[nr]|$)`
+	textEnd = `(?:[\x60'"\s;,.:!?@#<>)\]}&|*\\\x00\x80-\xff]|$)`
 )
 
 // genericRule finds what looks random and is assigned to a name such as password.
