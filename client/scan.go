@@ -32,7 +32,7 @@ const (
 
 // Finding is where something was found. It never holds what is there.
 type Finding struct {
-	Path string      `json:"path" doc:"As the sandbox sees it. A name that holds a secret reads [redacted]."`
+	Path string      `json:"path" doc:"As the sandbox sees it, or transcript/STREAM. A name that holds a secret reads [redacted]."`
 	Line int         `json:"line,omitempty" doc:"From 1. It is left out when the finding is about the whole file or its name."`
 	Kind FindingKind `json:"kind" enum:"secret,runs_code,temporary"`
 	Rule string      `json:"rule"`

@@ -215,3 +215,21 @@ func TestASecretInAnyPartOfANameIsNeitherPublishedNorShown(t *testing.T) {
 	wantEqual(t, "promoted and refused", []int{len(turn.Artifacts), len(turn.Refused)}, []int{0, 4})
 	wantNoKey(t, fmt.Sprint(turn))
 }
+
+func TestScanFindsKeysInTheTranscript(t *testing.T) {
+	m := startMachine(t)
+	m.mount("demo")
+	m.say("demo", said("a"), "--stream", "clean.tmp")
+	m.loam("snapshot", "demo", "clean")
+	var want []string
+	for rule, key := range plantedKeys() {
+		m.say("demo", said("a", "the tool printed:\n"+key+"\n"), "--stream", rule)
+		want = append(want, "transcript/"+rule+" "+rule)
+	}
+	slices.Sort(want)
+	wantEqual(t, "findings in the live state", m.scan("demo"), want)
+	wantMention(t, m.try("scan", "demo").stdout, "transcript/github-pat:2")
+	undo := ask[client.Restored](m, "restore", "demo@clean").Undo
+	wantEqual(t, "findings after a restore", m.scan("demo"), nil)
+	wantEqual(t, "findings in the snapshot", m.scan(undo), want)
+}

@@ -45,14 +45,20 @@ type scanner struct {
 	listed    map[client.FindingKind]int
 }
 
-// Volumes scans every file of some volumes. It follows no symbolic link.
-func Volumes(ctx context.Context, roots []Root, req client.ScanRequest) (client.Scanned, error) {
+// Volumes scans every file of some volumes, and follows no symbolic link. The texts
+// are no sandbox's files, so only their secrets count.
+func Volumes(ctx context.Context, roots []Root, texts []File, req client.ScanRequest) (client.Scanned, error) {
 	s := scanner{temporary: req.Temporary, listed: map[client.FindingKind]int{}, report: client.Scanned{Findings: []client.Finding{}}}
 	if err := s.temporary.check(); err != nil {
 		return client.Scanned{}, err
 	}
 	for _, root := range roots {
 		if err := s.walk(ctx, root); err != nil {
+			return client.Scanned{}, err
+		}
+	}
+	for _, text := range texts {
+		if err := s.search(ctx, text); err != nil {
 			return client.Scanned{}, err
 		}
 	}
@@ -119,21 +125,23 @@ func (s *scanner) enter(parent directory, f File) (directory, error) {
 	return dir, nil
 }
 
-func (s *scanner) examine(ctx context.Context, dir directory, f File) error {
+func (s *scanner) search(ctx context.Context, f File) error {
 	findings, err := f.Secrets(ctx, maxOfFile+1)
-	if err != nil {
-		return err
-	}
-	if s.add(findings); f.Attr.IsDir() {
-		return nil
-	}
-	if f.Attr.Type() == syscall.S_IFREG {
+	if s.add(findings); f.Attr.Type() == syscall.S_IFREG {
 		s.report.Files, s.report.Bytes = s.report.Files+1, s.report.Bytes+f.Attr.Allocated
+	}
+	return err
+}
+
+func (s *scanner) examine(ctx context.Context, dir directory, f File) error {
+	if err := s.search(ctx, f); err != nil || f.Attr.IsDir() {
+		return err
 	}
 	if name := path.Base(f.Path); dir.temporary || s.temporary.match(name) || temporaryFiles.matchFolded(name) {
 		s.add(f.place(client.Finding{Kind: client.FindingTemporary, Rule: "temporary-input"}))
 	}
-	if findings, err = runsCode(dir, f); err != nil {
+	findings, err := runsCode(dir, f)
+	if err != nil {
 		return f.failed(err)
 	}
 	s.add(f.place(findings...))

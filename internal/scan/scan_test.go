@@ -48,7 +48,7 @@ func (v tree) link(name, target string) {
 }
 
 func (v tree) scan(temporary ...string) client.Scanned {
-	scanned, err := Volumes(v.t.Context(), []Root{{"/w", v.Volume}}, client.ScanRequest{Temporary: temporary})
+	scanned, err := Volumes(v.t.Context(), []Root{{"/w", v.Volume}}, nil, client.ScanRequest{Temporary: temporary})
 	must(v.t, err)
 	return scanned
 }
@@ -168,7 +168,7 @@ func TestTemporaryInputsAreKnownByName(t *testing.T) {
 	wantFound(t, "by default", v.findings(), "Uploads/a/b.pdf"+rule, "a/b.csv.part"+rule, "tmp/a"+rule)
 	wantFound(t, "with patterns", v.findings("inputs", "*.upload"), "Uploads/a/b.pdf"+rule, "a/b.csv.part"+rule, "a/inputs/c.csv"+rule, "a/x.upload"+rule, "tmp/a"+rule)
 	for _, bad := range [][]string{{""}, {"["}, {"a/b"}, {strings.Repeat("a", maxPatternBytes+1)}, strings.Split(strings.Repeat("a", maxPatterns+1), "")} {
-		if _, err := Volumes(t.Context(), nil, client.ScanRequest{Temporary: bad}); !errors.Is(err, fault.Usage) {
+		if _, err := Volumes(t.Context(), nil, nil, client.ScanRequest{Temporary: bad}); !errors.Is(err, fault.Usage) {
 			t.Errorf("%.20q gives %v", bad, err)
 		}
 	}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/scan"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )
@@ -122,6 +123,16 @@ func List(v *store.Volume, only string) ([]client.Stream, error) {
 	}
 	slices.SortFunc(list, func(a, b client.Stream) int { return strings.Compare(a.Name, b.Name) })
 	return list, err
+}
+
+// Texts returns the streams of a transcript that does not change, to scan. A line's number is its entry's.
+func Texts(v *store.Volume) ([]scan.File, error) {
+	streams, err := selectStreams(v, "")
+	texts := make([]scan.File, len(streams))
+	for i, s := range streams {
+		texts[i] = scan.File{Path: snapshot.TranscriptVolume + "/" + s.name, Volume: v, Attr: s.lines}
+	}
+	return texts, err
 }
 
 // Remove removes a stream with its uuids, or with "" every stream.
