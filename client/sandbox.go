@@ -106,7 +106,7 @@ type Mount struct {
 // Unsettled is what an agent that resumes should reconcile before it goes on.
 type Unsettled struct {
 	PendingOps          []Op       `json:"pending_ops" doc:"The operations of the sandbox and its forks that were begun and have no outcome."`
-	UnrecordedArtifacts []Artifact `json:"unrecorded_artifacts" doc:"Of each name, the last version that the sandbox made, if the transcript's position is not past that version's."`
+	UnrecordedArtifacts []Artifact `json:"unrecorded_artifacts" doc:"Of each name, the last version that the sandbox made, if the transcript's position is not past that version's. A turn's count only once it is undone."`
 	Incomplete          string     `json:"incomplete,omitempty" doc:"Why those two lists may lack something."`
 }
 

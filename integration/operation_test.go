@@ -85,6 +85,7 @@ func TestMountReportsWhatACrashLeftUnsettled(t *testing.T) {
 	dir := m.mount("demo")
 	writeFile(t, dir+"/outputs/draft.md", "draft")
 	m.loam("turn", "demo")
+	unsettled()
 	m.say("demo", said("made the draft"))
 	unsettled()
 
@@ -100,7 +101,13 @@ func TestMountReportsWhatACrashLeftUnsettled(t *testing.T) {
 	m.say("demo", said("sent the report"))
 	unsettled()
 	m.loam("restore", "demo@turn")
-	unsettled("draft.md@1", "report.md@1")
+	unsettled("report.md@1")
+
+	// The transcript's position alone cannot tell that this turn is undone.
+	writeFile(t, dir+"/outputs/draft.md", "spoilt")
+	m.loam("turn", "demo")
+	m.loam("restore", "demo@turn~1")
+	unsettled("draft.md@2", "report.md@1")
 }
 
 func TestABeginKilledAtEveryStepIsNewOnce(t *testing.T) {

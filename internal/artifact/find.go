@@ -10,6 +10,7 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/snapshot"
 )
 
@@ -186,8 +187,16 @@ func (s *Store) Versions(ctx context.Context, c Caller, want client.ArtifactRef)
 	})), err
 }
 
-// Unrecorded returns, of each name, the last version that a sandbox made, if the transcript has not grown since.
-func (s *Store) Unrecorded(ctx context.Context, tenant, name string, position int64) (list []client.Artifact, err error) {
+// Unrecorded returns, of each name, the last version that a sandbox made, if the transcript has not grown
+// since. A turn saved its artifacts together with the transcript, so those count only once it is undone.
+func (s *Store) Unrecorded(ctx context.Context, tenant, name string, at sandbox.Source) (list []client.Artifact, err error) {
+	position, err := at.TranscriptPosition()
+	if err != nil {
+		return nil, err
+	}
+	recorded := func(r *record) bool {
+		return r.Position < position || r.Position == position && r.Turn != "" && at.DescendsFrom(r.Source.Snapshot)
+	}
 	err = s.with(ctx, tenant, name, func(p producer) error {
 		for _, ledger := range []*snapshot.Ledger{p.personal, p.shared} {
 			ids, err := snapshot.Facts[string](ledger, madeTable, string(p.id))
@@ -198,8 +207,7 @@ func (s *Store) Unrecorded(ctx context.Context, tenant, name string, position in
 			if err != nil {
 				return err
 			}
-			records = slices.DeleteFunc(records, func(r *record) bool { return r.Position < position })
-			list = append(list, s.describeAll(Caller{Tenant: tenant}, records)...)
+			list = append(list, s.describeAll(Caller{Tenant: tenant}, slices.DeleteFunc(records, recorded))...)
 		}
 		return nil
 	})

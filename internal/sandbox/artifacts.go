@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/loamfs/loam/client"
-	"github.com/loamfs/loam/internal/transcript"
 	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
@@ -12,8 +11,8 @@ import (
 
 // Artifacts is what a sandbox's life needs of the store of artifacts, which lies above it.
 type Artifacts interface {
-	// Unrecorded returns what a sandbox promoted once its transcript had reached a position.
-	Unrecorded(ctx context.Context, tenant, name string, position int64) ([]client.Artifact, error)
+	// Unrecorded returns what a sandbox promoted that a state of it does not know of.
+	Unrecorded(ctx context.Context, tenant, name string, at Source) ([]client.Artifact, error)
 	// Fill puts the artifact of a manifest's entry into a volume of a user's new sandbox.
 	Fill(ctx context.Context, tenant, user string, entry policy.Entry, volume *store.Volume, at string) error
 	// Removing calls remove unless an artifact pins what would go, and returns how many versions went too.
@@ -35,9 +34,5 @@ func (m *Manager) UseArtifacts(artifacts Artifacts) { m.artifacts = artifacts }
 func (m *Manager) Policy() *policy.Policy { return m.policy }
 
 func (m *Manager) unrecordedArtifacts(ctx context.Context, st *state) ([]client.Artifact, error) {
-	position, err := transcript.Position(st.transcript())
-	if err != nil {
-		return nil, err
-	}
-	return m.artifacts.Unrecorded(ctx, st.tenant, st.ref.Name, position)
+	return m.artifacts.Unrecorded(ctx, st.tenant, st.ref.Name, Source{st})
 }

@@ -39,6 +39,16 @@ func (s Source) Disposable() bool { return s.st.settings.Ephemeral }
 // TranscriptPosition returns how many entries have been appended to the transcript.
 func (s Source) TranscriptPosition() (int64, error) { return transcript.Position(s.st.transcript()) }
 
+// DescendsFrom reports whether one of the sandbox's snapshots leads to the source: it exists, and no restore undid it.
+func (s Source) DescendsFrom(id snapshot.ID) bool {
+	ancestry := s.st.history.Ancestry()
+	if s.st.snapshot != nil {
+		ancestry = s.st.snapshot.Ancestry
+	}
+	snap, err := s.st.history.Resolve(string(id))
+	return err == nil && ancestry.Has(snap.History, snap.Number)
+}
+
 // Take snapshots a live source, which then shows that snapshot.
 func (s Source) Take(req snapshot.Request) error {
 	if s.st.snapshot != nil {
