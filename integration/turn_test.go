@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -140,6 +141,7 @@ func TestATurnKilledAtEveryStepIsWholeOrAbsent(t *testing.T) {
 					writeFile(t, fmt.Sprintf("%s/outputs/%02d", dir, i), fmt.Sprint(sandbox, i))
 					want = append(want, fmt.Sprintf("%02d@1", i))
 				}
+				m.say(sandbox, said("a"))
 				if mode.keyed {
 					key = sandbox
 				}
@@ -171,6 +173,7 @@ func TestATurnKilledAtEveryStepIsWholeOrAbsent(t *testing.T) {
 				wantEqual(t, fmt.Sprint("turns after step ", step), m.turns(sandbox), []string{retried.Snapshot})
 				wantEqual(t, fmt.Sprint("artifacts after the retry of step ", step), versioned(ask[[]client.Artifact](m, "artifact", "list", sandbox)), want)
 				wantEqual(t, "the last output", m.loam("artifact", "get", sandbox, fmt.Sprintf("%02d", outputs-1)), fmt.Sprint(sandbox, outputs-1))
+				m.wantTranscript(sandbox+"@turn", said("a"))
 				if !mode.wholeDaemon {
 					m.loam("unmount", sandbox)
 				}
@@ -181,4 +184,49 @@ func TestATurnKilledAtEveryStepIsWholeOrAbsent(t *testing.T) {
 			}
 		})
 	}
+}
+
+// interruptTurn hangs up on a turn whose snapshot is taken, and whose outputs wait for a validator.
+func (m *machine) interruptTurn(sandbox string) {
+	before, turn := len(m.turns(sandbox)), m.command("turn", sandbox)
+	check(m.t, turn.Start())
+	m.eventually("the turn has its snapshot", func() bool { return len(m.turns(sandbox)) > before })
+	check(m.t, turn.Process.Kill())
+	_ = turn.Wait() // It was killed.
+}
+
+const endlessValidator = `[promote]
+	validator = ["/bin/sh", "-c", "test $LOAM_ARTIFACT_NAME != slow || exec sleep 3600"]
+	validator_timeout = "1h"`
+
+func TestAnEndlessTurnKeepsNobodyFromMountingOrRemoving(t *testing.T) {
+	m := startWithPolicy(t, endlessValidator)
+	writeFile(t, m.mount("demo")+"/outputs/slow", "")
+	m.interruptTurn("demo")
+	m.loam("unmount", "demo")
+	wantMention(t, m.mounted("demo").Incomplete, "left to promote")
+	m.loam("unmount", "demo")
+	m.loam("rm", "demo", "--artifacts")
+}
+
+func TestDamageToAnUnfinishedTurnHidesNoArtifact(t *testing.T) {
+	m := startWithPolicy(t, endlessValidator)
+	dir := m.mount("demo")
+	writeFile(t, dir+"/outputs/report", "good")
+	m.loam("turn", "demo")
+	writeFile(t, dir+"/outputs/slow", "")
+	m.stop()
+	older, _ := filepath.Glob(filepath.Join(m.home, "packs", "*"))
+	m.start() // Each worker has packs of its own, so this one's hold just the transcript.
+	m.say("demo", said("a"))
+	m.interruptTurn("demo")
+	m.stop()
+	packs, _ := filepath.Glob(filepath.Join(m.home, "packs", "*"))
+	for _, pack := range slices.DeleteFunc(packs, func(pack string) bool { return slices.Contains(older, pack) }) {
+		check(t, os.Truncate(pack, 8))
+	}
+	m.start()
+	m.refuses(exitDamaged, "transcript", "read", "demo@turn")
+	wantEqual(t, "the earlier artifact", m.loam("artifact", "get", "demo", "report"), "good")
+	m.loam("rm", "demo")
 }

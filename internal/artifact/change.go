@@ -98,7 +98,11 @@ func (s *Store) Remove(ctx context.Context, c Caller, want client.ArtifactRef) (
 
 // Removing calls remove unless an artifact pins what would go. A sandbox's name is freed last, so that a removal that fails midway can be repeated.
 func (s *Store) Removing(ctx context.Context, what sandbox.Removal, remove func() error) (versions int, err error) {
-	err = s.with(ctx, what.Tenant, what.Sandbox, func(p producer) error {
+	hold := s.with
+	if what.WithArtifacts {
+		hold = s.holding // What an unfinished turn would publish goes anyway, and may need hours, or room that the disk lacks.
+	}
+	err = hold(ctx, what.Tenant, what.Sandbox, func(p producer) error {
 		if err := p.checkUnpinned(what); err != nil {
 			return err
 		}

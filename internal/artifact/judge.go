@@ -36,7 +36,7 @@ func checkType(mediaType string) error {
 func (s *Store) judge(ctx context.Context, p producer, c *candidate, claimedType string) error {
 	rules := s.policy.Promote
 	c.checks = []string{"size"}
-	if err := cmp.Or(s.checkNames(c.frozen.Path, c.name), c.checkMembers(), s.checkTypes(c, claimedType)); err != nil {
+	if err := cmp.Or(s.checkNames(c.frozen.Path, c.name), c.checkMembers(ctx), s.checkTypes(c, claimedType)); err != nil {
 		return err
 	}
 	if len(rules.Types) > 0 {
@@ -56,7 +56,7 @@ func (s *Store) judge(ctx context.Context, p producer, c *candidate, claimedType
 }
 
 // checkMembers refuses a directory that would not be complete, or not harmless, when unpacked elsewhere.
-func (c *candidate) checkMembers() error {
+func (c *candidate) checkMembers(ctx context.Context) error {
 	links := map[string]string{}
 	for _, m := range c.members {
 		if m.attr.Type() == syscall.S_IFLNK {
@@ -64,6 +64,9 @@ func (c *candidate) checkMembers() error {
 		}
 	}
 	for _, m := range c.members {
+		if err := ctx.Err(); err != nil { // One link can lead through 80,000 names.
+			return err
+		}
 		if kind := sandbox.FileKind(m.attr); kind != "" {
 			return fault.Refused.Errorf("%s is a %s; remove it from the directory", c.label(m), kind)
 		}

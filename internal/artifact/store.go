@@ -66,6 +66,15 @@ func (s *Store) producerOf(tenant, name string) (p producer, err error) {
 // with runs work while nothing else promotes from a sandbox or removes its artifacts.
 // It first finishes a turn that was interrupted, so nobody sees a part of one.
 func (s *Store) with(ctx context.Context, tenant, name string, work func(producer) error) error {
+	return s.holding(ctx, tenant, name, func(p producer) error {
+		if err := s.finishTurn(ctx, p); err != nil {
+			return err
+		}
+		return work(p)
+	})
+}
+
+func (s *Store) holding(ctx context.Context, tenant, name string, work func(producer) error) error {
 	p, err := s.producerOf(tenant, name)
 	if err != nil {
 		return err
@@ -75,9 +84,6 @@ func (s *Store) with(ctx context.Context, tenant, name string, work func(produce
 		return err
 	}
 	defer release()
-	if err := s.finishTurn(ctx, p); err != nil {
-		return err
-	}
 	return work(p)
 }
 

@@ -121,7 +121,7 @@ func (s *Store) finishTurn(ctx context.Context, p producer) error {
 	}
 	defer source.Close()
 	_, err = s.promoteOutputs(ctx, &promotion{producer: p, source: source, origin: t.Origin}, t)
-	return err
+	return unlessGone(err)
 }
 
 // unlessGone lets a turn end with its sandbox or its snapshot. Damage to those must not hide the artifacts either.

@@ -2,6 +2,8 @@ package sandbox
 
 import (
 	"context"
+	"errors"
+	"time"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/policy"
@@ -33,6 +35,15 @@ func (m *Manager) UseArtifacts(artifacts Artifacts) { m.artifacts = artifacts }
 // Policy returns the policy in force.
 func (m *Manager) Policy() *policy.Policy { return m.policy }
 
+// turnPatience is how long a mount waits for a turn's promotions, whose cost the sandbox chooses.
+const turnPatience = 5 * time.Second
+
 func (m *Manager) unrecordedArtifacts(ctx context.Context, st *state) ([]client.Artifact, error) {
-	return m.artifacts.Unrecorded(ctx, st.tenant, st.ref.Name, Source{st})
+	ctx, cancel := context.WithTimeout(ctx, turnPatience)
+	defer cancel()
+	unrecorded, err := m.artifacts.Unrecorded(ctx, st.tenant, st.ref.Name, Source{st})
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errors.New(`a turn has outputs left to promote; "loam artifact list" waits for them`)
+	}
+	return unrecorded, err
 }
