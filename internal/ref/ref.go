@@ -136,9 +136,11 @@ func CheckUser(user string) error {
 	return nil
 }
 
-// IsText reports whether text is printable UTF-8 of at most limit bytes.
+// IsText reports whether text is printable UTF-8 of at most limit bytes. The two
+// joiners count, since Persian, Indic scripts and emoji are spelt with them.
 func IsText(text string, limit int) bool {
-	return len(text) <= limit && utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) })
+	unprintable := func(r rune) bool { return !unicode.IsGraphic(r) && !unicode.Is(unicode.Join_Control, r) }
+	return len(text) <= limit && utf8.ValidString(text) && !strings.ContainsFunc(text, unprintable)
 }
 
 const (

@@ -55,6 +55,14 @@ func TestSplitPath(t *testing.T) {
 	}
 }
 
+func TestTextMayHaveJoinersAndNoOtherInvisibles(t *testing.T) {
+	for text, want := range map[string]bool{"گزارش\u200cها.pdf": true, "👩\u200d💻": true, "a\u202eb": false, "a\u200bb": false, "a\tb": false} {
+		if IsText(text, 100) != want {
+			t.Errorf("IsText(%q) is not %v", text, want)
+		}
+	}
+}
+
 func TestParsePairs(t *testing.T) {
 	pairs, err := ParsePairs("label", []string{"a=1,b=2", "empty="})
 	if err != nil || len(pairs) != 2 || pairs["a"] != "1,b=2" {
