@@ -321,3 +321,14 @@ func TestAPinnedSnapshotLivesAsLongAsItsArtifact(t *testing.T) {
 	wantMention(t, m.refuses(exitRefused, "rm", "demo"), a.ID)
 	wantEqual(t, "versions removed", ask[client.Removed](m, "rm", "demo", "--artifacts").Artifacts, 1)
 }
+
+func TestInsideARelativePathStartsAtTheWorkingDirectory(t *testing.T) {
+	m := startMachine(t)
+	printed := m.loam("run", "demo", "--", "sh", "-ec", `
+		loam=${LOAM_SOCKET%/*}/loam
+		echo notes >report; cd /outputs; echo final >report
+		$loam promote self report >&2; $loam artifact get self report
+		echo spoilt | tee report /workspace/report >&2
+		$loam restore self@latest --path report >&2; cat report /workspace/report`)
+	wantEqual(t, "what was promoted, restored and left", printed, "final\nfinal\nspoilt\n")
+}

@@ -122,6 +122,25 @@ func (in *invocation) socket() string {
 	return in.String("socket")
 }
 
+// fromHere makes relative paths start at the working directory, where that is a sandbox's.
+// Anywhere else the daemon starts them at /workspace.
+func (in *invocation) fromHere(paths ...string) []string {
+	here, err := os.Getwd()
+	if err != nil || in.socket() != mount.SocketPath {
+		return paths
+	}
+	paths = slices.Clone(paths)
+	for i, path := range paths {
+		if path != "" && !filepath.IsAbs(path) {
+			paths[i] = here + "/" + path
+		}
+	}
+	return paths
+}
+
+// paths returns the values of --path.
+func (in *invocation) paths() []string { return in.fromHere(in.StringSlice("path")...) }
+
 // withDaemon gives an action a client of the daemon.
 func withDaemon(action func(*invocation, *client.Client) error) func(*invocation) error {
 	return func(in *invocation) error {

@@ -35,7 +35,7 @@ func compareCommands() []command {
 }
 
 func (in *invocation) selection() client.Selection {
-	return client.Selection{Paths: in.StringSlice("path"), Exclude: in.StringSlice("exclude"), Gitignore: in.Bool("gitignore")}
+	return client.Selection{Paths: in.paths(), Exclude: in.StringSlice("exclude"), Gitignore: in.Bool("gitignore")}
 }
 
 // exact returns a string of a reply, whose bytes come beside it if JSON cannot spell them.

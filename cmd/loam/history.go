@@ -87,7 +87,7 @@ func restore(in *invocation, c *client.Client) error {
 	if in.IsSet("into") && in.String("into") == "" {
 		return fault.Usage.Errorf("--into is empty; name a sandbox, or leave it out to restore in place")
 	}
-	restored, err := c.Restore(in.ctx, client.RestoreRequest{Ref: in.operand(0), Into: in.String("into"), Paths: in.StringSlice("path"),
+	restored, err := c.Restore(in.ctx, client.RestoreRequest{Ref: in.operand(0), Into: in.String("into"), Paths: in.paths(),
 		Memories: in.Bool("memories"), KeepTranscript: in.Bool("keep-transcript")})
 	if err != nil {
 		return err
@@ -116,7 +116,7 @@ func showLog(in *invocation, c *client.Client) error {
 	if err != nil {
 		return err
 	}
-	log, err := c.Log(in.ctx, client.LogRequest{Ref: in.operand(0), Labels: labels, Paths: in.StringSlice("path")})
+	log, err := c.Log(in.ctx, client.LogRequest{Ref: in.operand(0), Labels: labels, Paths: in.paths()})
 	if err != nil {
 		return err
 	}

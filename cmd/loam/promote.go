@@ -55,7 +55,7 @@ func checkUTF8(texts ...string) error {
 }
 
 func promote(in *invocation, c *client.Client) error {
-	req := client.PromoteRequest{Sandbox: in.operand(0), Path: in.operand(1), Name: in.String("name"), Type: in.String("type"), Scope: client.Scope(strings.ToLower(in.String("scope")))}
+	req := client.PromoteRequest{Sandbox: in.operand(0), Path: in.fromHere(in.operand(1))[0], Name: in.String("name"), Type: in.String("type"), Scope: client.Scope(strings.ToLower(in.String("scope")))}
 	if !slices.Contains([]client.Scope{"", client.ScopeSandbox, client.ScopeUser, client.ScopeTenant}, req.Scope) {
 		return fault.Usage.Errorf("--scope cannot be %.40q; use sandbox, user or tenant", req.Scope)
 	}
@@ -65,7 +65,7 @@ func promote(in *invocation, c *client.Client) error {
 	}
 	var a client.Artifact
 	switch req.Claims = claims; {
-	case req.Path != "-":
+	case in.operand(1) != "-":
 		a, err = c.Promote(in.ctx, req)
 	case req.Name == "":
 		err = fault.Usage.Errorf("stdin has no name; add --name")
