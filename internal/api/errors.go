@@ -36,6 +36,9 @@ func (e *errorReply) GetStatus() int { return e.status }
 var errDiskFull = errors.New(`no space left on the disk of Loam's home; remove what you can with "loam rm", run "loam gc", and try again`)
 
 func replyTo(err error) *errorReply {
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return requestTooLarge(tooLarge.Limit)
+	}
 	kind := fault.KindOf(err)
 	if kind == fault.Other && errors.Is(err, syscall.EDQUOT) {
 		kind = fault.Refused
@@ -48,6 +51,10 @@ func replyTo(err error) *errorReply {
 
 func overLimit(status int, format string, args ...any) *errorReply {
 	return &errorReply{client.Error{Code: client.Refused, Message: fmt.Sprintf(format, args...)}, status}
+}
+
+func requestTooLarge(limit int64) *errorReply {
+	return overLimit(http.StatusRequestEntityTooLarge, "a sandbox's request may have %d bytes; send less, or raise max_request_size in the policy", limit)
 }
 
 func writeError(w http.ResponseWriter, reply *errorReply) {

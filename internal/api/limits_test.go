@@ -38,11 +38,15 @@ func TestRequestSizeIsLimited(t *testing.T) {
 	if got := (rawRequest{http.MethodPost, "/v1/snapshots", large, ""}).send(socket); got.status != http.StatusRequestEntityTooLarge {
 		t.Errorf("with a length: %v", got)
 	}
-	conn := must(unixsock.Dial(t.Context(), socket))
-	defer conn.Close()
-	chunked := fmt.Sprintf("POST /v1/snapshots HTTP/1.1\r\nHost: loam\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", len(large), large)
-	if got := exchange(conn, chunked); got != http.StatusRequestEntityTooLarge {
-		t.Errorf("in chunks: status %d", got)
+	for _, target := range []string{"/v1/snapshots", "/v1/transcript?sandbox=self", "/v1/artifacts/content?sandbox=self&name=a"} {
+		for _, header := range []string{"Accept: */*", "Idempotency-Key: k"} {
+			conn := must(unixsock.Dial(t.Context(), socket))
+			defer conn.Close()
+			chunked := fmt.Sprintf("POST %s HTTP/1.1\r\nHost: loam\r\n%s\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n%s\r\n0\r\n\r\n", target, header, len(large), large)
+			if got := exchange(conn, chunked); got != http.StatusRequestEntityTooLarge {
+				t.Errorf("%s in chunks, with %s: status %d", target, header, got)
+			}
+		}
 	}
 }
 

@@ -62,7 +62,7 @@ func (s *Server) ServeSandbox(self sandbox.Self, socket net.Listener) (stop func
 			w.Header().Set("Retry-After", "1")
 			writeError(w, overLimit(http.StatusTooManyRequests, "a sandbox may send %d requests a second; wait a moment and try again", limits.RequestsPerSecond))
 		case r.ContentLength > limits.MaxRequestBytes:
-			writeError(w, overLimit(http.StatusRequestEntityTooLarge, "a sandbox's request may have %d bytes; send less", limits.MaxRequestBytes))
+			writeError(w, requestTooLarge(limits.MaxRequestBytes))
 		default:
 			r.Body = http.MaxBytesReader(w, r.Body, limits.MaxRequestBytes)
 			s.dispatch(w, r, who)

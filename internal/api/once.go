@@ -91,7 +91,7 @@ func identify(c *caller, r *http.Request) (key, request digest, err error) {
 		io.Closer
 	}{io.MultiReader(bytes.NewReader(start), r.Body), r.Body}
 	if err != nil {
-		return key, request, fault.Usage.Errorf("the request's body cannot be read (%v); send it again, or send less", err)
+		return key, request, fault.Usage.Errorf("the request's body cannot be read (%w); send it again, or send less", err)
 	}
 	key = sha256.Sum256(fmt.Appendf(nil, "%q %q %q", c.tenant, scope, keys[0]))
 	request = sha256.Sum256(fmt.Appendf(nil, "%q %q %q %s", r.Method, r.URL.Path, r.URL.Query().Encode(), start))

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -33,10 +32,8 @@ type entry struct {
 // ReadBatch reads JSON Lines. It refuses them all if one is bad, and names that line.
 func ReadBatch(lines io.Reader) (Batch, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(lines, unicode.BOMOverride(transform.Nop)), client.MaxTranscriptBatch+1))
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, fault.Refused.Errorf("a sandbox's request may have %d bytes; send less", tooLarge.Limit)
-	} else if err != nil {
-		return nil, fault.Usage.Errorf("nothing was appended, because the entries cannot be read (%v); send them again", err)
+	if err != nil {
+		return nil, fault.Usage.Errorf("nothing was appended, because the entries cannot be read (%w); send them again", err)
 	}
 	if len(text) > client.MaxTranscriptBatch {
 		return nil, ErrBatchSize
