@@ -273,6 +273,11 @@ func TestRangesAndHeadersOverHTTP(t *testing.T) {
 	content := noise(3, 3*mib)
 	a, err := m.api().SaveArtifact(m.ctx, client.SaveRequest{Sandbox: "demo", Name: name, Type: "video/mp4", Content: bytes.NewReader(content)})
 	check(t, err)
+	asJSON := ask[struct {
+		Size   int
+		Base64 []byte
+	}](m, "artifact", "get", a.ID)
+	wantEqual(t, "size and bytes as JSON", []any{asJSON.Size, bytes.Equal(asJSON.Base64, content)}, []any{len(content), true})
 	for _, c := range []struct {
 		ranges, ifRange string
 		status          int

@@ -1,7 +1,10 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"crypto/rand"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -71,11 +74,15 @@ func (in *invocation) printContent(content io.Reader) error {
 		_, err := io.Copy(in.stdout, content)
 		return err
 	}
-	data, err := io.ReadAll(content)
-	if err != nil {
+	out := bufio.NewWriter(in.stdout)
+	_, _ = out.WriteString("{\n  \"base64\": \"") // Flush reports a failure.
+	encoder := base64.NewEncoder(base64.StdEncoding, out)
+	size, err := io.Copy(encoder, content)
+	if err := cmp.Or(err, encoder.Close()); err != nil {
 		return err
 	}
-	return in.print(map[string]any{"size": len(data), "base64": data}, nil)
+	fmt.Fprintf(out, "\",\n  \"size\": %d\n}\n", size)
+	return out.Flush()
 }
 
 // save replaces a regular file only once all of content has arrived. Anything
