@@ -138,7 +138,7 @@ func (c *Client) SaveArtifact(ctx context.Context, req SaveRequest) (Artifact, e
 			query.Add(param, key+"="+pairs[key])
 		}
 	}
-	return call[Artifact](ctx, c, http.MethodPost, "/artifacts/content", query, req.Content)
+	return post[Artifact](ctx, c, "/artifacts/content", query, req.Content)
 }
 
 // ListArtifacts returns the newest version of each artifact.

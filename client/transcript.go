@@ -48,7 +48,7 @@ type TranscriptQuery struct {
 // AppendTranscript adds JSON Lines to a stream, all or none, and returns once they are durable.
 // It drops an entry whose uuid the stream has.
 func (c *Client) AppendTranscript(ctx context.Context, sandbox, stream string, lines io.Reader) (Appended, error) {
-	return call[Appended](ctx, c, http.MethodPost, "/transcript", params("sandbox", sandbox, "stream", stream), lines)
+	return post[Appended](ctx, c, "/transcript", params("sandbox", sandbox, "stream", stream), lines)
 }
 
 // ReadTranscript streams entries as JSON Lines, each as it was given. The caller closes it.

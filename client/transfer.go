@@ -1,10 +1,12 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"net/http"
+	"net/url"
 	"sync/atomic"
 )
 
@@ -38,8 +40,13 @@ type ExportRequest struct {
 
 // Import applies the whole archive or none of it. Names that it does not have stay as they are.
 func (c *Client) Import(ctx context.Context, req ImportRequest) (Imported, error) {
-	source := &upload{Reader: req.Archive}
-	result, err := call[Imported](ctx, c, http.MethodPost, "/import", params("ref", req.Ref, "path", req.Path), source)
+	return post[Imported](ctx, c, "/import", params("ref", req.Ref, "path", req.Path), req.Archive)
+}
+
+// post is call for a body that is the caller's stream. Nil is an empty one.
+func post[T any](ctx context.Context, c *Client, path string, query url.Values, content io.Reader) (T, error) {
+	source := &upload{Reader: cmp.Or[io.Reader](content, http.NoBody)}
+	result, err := call[T](ctx, c, http.MethodPost, path, query, source)
 	if failure := source.failure.Load(); err != nil && failure != nil {
 		err = *failure
 	}

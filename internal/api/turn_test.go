@@ -2,9 +2,12 @@ package api
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -75,4 +78,22 @@ func TestARepeatedArtifactRequestHasItsFirstOutcome(t *testing.T) {
 		}
 		return removed
 	})
+}
+
+func TestAStreamThatBreaksKeepsNothingAndBlamesNoDaemon(t *testing.T) {
+	f, ctx, cause := newFixture(t, nil), t.Context(), errors.New("broken")
+	f.create("mine", client.Options{})
+	broken := func() io.Reader { return io.MultiReader(strings.NewReader(strings.Repeat("1\n", 20_000)), iotest.ErrReader(cause)) }
+	for _, err := range []error{
+		second(f.host.SaveArtifact(ctx, client.SaveRequest{Sandbox: "mine", Name: "a", Content: broken()})),
+		second(f.host.AppendTranscript(ctx, "mine", "", broken())),
+	} {
+		if !errors.Is(err, cause) {
+			t.Errorf("got %v", err)
+		}
+	}
+	saved := must(f.host.SaveArtifact(ctx, client.SaveRequest{Sandbox: "mine", Name: "a"}))
+	if appended := must(f.host.AppendTranscript(ctx, "mine", "", strings.NewReader("1"))); saved.Version != 1 || appended.Entries != 1 {
+		t.Errorf("next came %+v and %+v", saved, appended)
+	}
 }
