@@ -83,7 +83,9 @@ func TestARepeatedArtifactRequestHasItsFirstOutcome(t *testing.T) {
 func TestAStreamThatBreaksKeepsNothingAndBlamesNoDaemon(t *testing.T) {
 	f, ctx, cause := newFixture(t, nil), t.Context(), errors.New("broken")
 	f.create("mine", client.Options{})
-	broken := func() io.Reader { return io.MultiReader(strings.NewReader(strings.Repeat("1\n", 20_000)), iotest.ErrReader(cause)) }
+	broken := func() io.Reader {
+		return io.MultiReader(strings.NewReader(strings.Repeat("1\n", 20_000)), iotest.ErrReader(cause))
+	}
 	for _, err := range []error{
 		second(f.host.SaveArtifact(ctx, client.SaveRequest{Sandbox: "mine", Name: "a", Content: broken()})),
 		second(f.host.AppendTranscript(ctx, "mine", "", broken())),
