@@ -52,17 +52,13 @@ func (l *Library) firstDescent(spec Spec, volumes map[string]store.State) (desce
 	for route, state := range origin.Volumes {
 		point.Exact = point.Exact && (route == TranscriptVolume || slices.Contains(given, state))
 	}
-	return descent{Ancestry: origin.Ancestry.forkedFrom(origin.History), ForkPoint: point, Picks: origin.Picks}, err
+	return descent{Ancestry: origin.Ancestry.forkedFrom(origin.History), ForkPoint: point, Picks: origin.picksFor(spec.Volumes)}, err
 }
 
 // Snapshot returns the snapshot that a link points to.
 func (l *Library) Snapshot(link Link) (Snapshot, error) {
-	h, err := l.reference(link.History)
-	if err != nil {
-		return Snapshot{}, err
-	}
-	defer h.unreference()
-	return h.Resolve(string(link.Snapshot))
+	_, s, err := l.headAndSnapshot(link)
+	return s, err
 }
 
 // Ancestry returns that of the live state.
@@ -141,7 +137,7 @@ func (h *History) Previous(s *Snapshot) (Snapshot, bool, error) {
 	return back(h.book, made, latest, 0)
 }
 
-// Gained returns the other histories whose snapshots a live state descends from
+// Gained returns the other histories of whose snapshots a live state has all or a part
 // through a merge or an adoption, and not through the snapshot that it was forked from.
 func (l *Library) Gained(id ID) (gained []ID, err error) {
 	h, err := l.reference(id)
@@ -156,9 +152,15 @@ func (l *Library) Gained(id ID) (gained []ID, err error) {
 		}
 	}
 	for _, s := range h.Ancestry() {
-		if s.History != id && !origin.Ancestry.Has(s.History, s.Last) && !slices.Contains(gained, s.History) {
+		if s.History != id && !origin.Ancestry.Has(s.History, s.Last) {
 			gained = append(gained, s.History)
 		}
 	}
-	return gained, err
+	for _, p := range h.Picks() {
+		inherited := slices.ContainsFunc(origin.Picks, func(old Pick) bool { return old.From == p.From })
+		if p.From.History != id && !inherited && !origin.Ancestry.Has(p.From.History, p.Number) {
+			gained = append(gained, p.From.History)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(gained))), err
 }

@@ -37,6 +37,7 @@ type editedVolume struct {
 	live        store.State
 	draft       *store.Draft
 	next        *store.State // nil if it stays as it is
+	rewound     bool
 }
 
 // Live returns a volume as the undo snapshot will hold it.
@@ -69,7 +70,10 @@ func (e *Edit) Draft(route string) (store.Draft, error) {
 }
 
 // Rewind makes a snapshot the parent of the route's history, in place of the undo snapshot.
-func (e *Edit) Rewind(route string, parent Snapshot) { e.volumes[route].history.parent = &parent }
+func (e *Edit) Rewind(route string, parent Snapshot) {
+	v := e.volumes[route]
+	v.history.parent, v.rewound = &parent, true
+}
 
 // Merged gives the route's history a second parent.
 func (e *Edit) Merged(route string, parent Snapshot) { e.volumes[route].history.merged = &parent }
@@ -113,7 +117,8 @@ func (h *editedHistory) headAfter() *head {
 		next.Info.Volumes[v.name], next.Info.Changed, next.Unsaved = *v.next, time.Now(), true
 	}
 	if h.parent != nil {
-		next.Parent, next.Descent.Ancestry, next.Descent.Picks, next.Unsaved = h.parent.link(), h.parent.Ancestry, h.parent.Picks, true
+		next.Parent, next.Descent.Ancestry, next.Unsaved = h.parent.link(), h.parent.Ancestry, true
+		next.Descent.Picks = h.picksAfterRewind(next.Descent.Picks)
 	}
 	if h.merged != nil && !next.Descent.Ancestry.Has(h.merged.History, h.merged.Number) {
 		next.Descent.Merged, next.Descent.Ancestry, next.Unsaved = h.merged.link(), next.Descent.Ancestry.join(h.merged.Ancestry), true

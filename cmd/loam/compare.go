@@ -205,6 +205,9 @@ func merge(in *invocation, c *client.Client) error {
 		case len(merged.Conflicts) == 0:
 			p.linef("would change %s; nothing was changed", counted(len(merged.Changes), "path"))
 		}
+		if merged.Partial && len(merged.Conflicts) == 0 {
+			p.linef("the source has changes outside the selection, which a later merge can bring")
+		}
 	})
 	if err == nil && len(merged.Conflicts) > 0 {
 		err = fault.Conflict.Errorf("%s, so nothing was changed; settle them with --prefer source, --prefer target or, in text, --markers", counted(len(merged.Conflicts), "conflict"))

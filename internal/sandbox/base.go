@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -14,74 +15,148 @@ import (
 	"github.com/loamfs/loam/store"
 )
 
-// baseOf returns what a route had in the nearest snapshot that both sides descend from.
+// descent is where one side's files at a route come from.
+type descent struct {
+	history  *snapshot.History
+	ancestry snapshot.Ancestry
+	picks    []snapshot.Pick
+}
+
+// descentOf describes the files that a place has in a snapshot, or with nil now.
+func (st *state) descentOf(r policy.Route, p place, snap *snapshot.Snapshot) (d descent, err error) {
+	d = descent{p.history, p.history.Ancestry(), p.history.Picks()}
+	if snap != nil {
+		d.ancestry, d.picks = snap.Ancestry, snap.Picks
+	}
+	d.picks = slices.DeleteFunc(slices.Clone(d.picks), func(pick snapshot.Pick) bool { return pick.Volume != p.volume })
+	if st.hasForkedMemoriesAt(r) {
+		// Most merges leave memories behind, so a merged snapshot's are no ancestor of these.
+		d.ancestry, err = p.history.Inherited(d.ancestry, p.volume)
+	}
+	return d, err
+}
+
+// baseOf returns what a route had in the nearest state that both sides descend from.
 func (g *merging) baseOf(part *mergePart) (store.State, error) {
 	if g.base != nil {
 		return g.base.filesFor(g.target, part.route.Path)
 	}
-	ancestry := part.source.history.Ancestry()
-	if part.source.snapshot != nil {
-		ancestry = part.source.snapshot.Ancestry
-	}
-	base, err := g.target.manager.library.Base(ancestry, part.target.history.Ancestry(), part.source.history, part.target.history)
-	files := store.State{}
-	if memories, _ := g.source.memoriesRoute(); part.from.Path == memories.Path {
-		files, err = g.memoriesBase(part, base, err)
-	} else if err == nil {
-		files, err = g.joinBases(base, ancestry, part)
-	}
+	files, err := g.findBase(part)
 	if errors.Is(err, fault.Conflict) {
 		err = fault.Conflict.Errorf("cannot merge %s of %q into %q: %w; name one with --base, or take its state with restore --into", part.from.Path, g.source.ref.At(""), g.target.ref, err)
 	}
-	for _, pick := range part.target.history.Picks() {
-		if err == nil && pick.Volume == part.target.volume && ancestry.Has(pick.From.History, pick.Number) {
-			files, err = g.advance(files, base, pick, part)
-		}
+	return files, err
+}
+
+func (g *merging) findBase(part *mergePart) (files store.State, err error) {
+	ours, err := g.target.descentOf(part.route, part.target, nil)
+	if err != nil {
+		return files, err
+	}
+	base, unrelated := g.target.manager.library.Base(part.theirs.ancestry, ours.ancestry, part.theirs.history, ours.history)
+	if unrelated != nil && !errors.Is(unrelated, snapshot.ErrUnrelated) {
+		return files, unrelated
+	}
+	picks, err := g.picksSince(base, part.theirs, ours)
+	switch {
+	case err != nil:
+	case len(picks) > 0 && picks[0].isWhole(): // It replaces all that is older.
+	case g.source.hasForkedMemoriesAt(part.from):
+		files, err = g.source.memoriesIn(base, part.from)
+	case g.target.hasForkedMemoriesAt(part.route):
+		files, err = g.target.memoriesIn(base, part.route)
+	case unrelated != nil:
+		err = unrelated
+	default:
+		files, err = g.joinBases(base, ours.ancestry, part)
+	}
+	for i := 0; err == nil && i < len(picks); i++ {
+		files, err = g.advance(files, picks[i], part)
 	}
 	return files, err
 }
 
 // joinBases merges the other common snapshots into the nearest, as git does. Without
 // them, a change that both sides have merged and one has taken back would return.
-func (g *merging) joinBases(nearest snapshot.Snapshot, source snapshot.Ancestry, part *mergePart) (store.State, error) {
-	library, files, joined := g.target.manager.library, volumeFor(nearest, part), nearest.Ancestry
+func (g *merging) joinBases(nearest snapshot.Snapshot, target snapshot.Ancestry, part *mergePart) (store.State, error) {
+	library, joined := g.target.manager.library, nearest.Ancestry
 	options := merge.Options{Scope: diff.Scope{Tops: []string{""}}, Units: g.options.Units, Markers: true, Prefer: merge.Target}
-	others, err := library.OtherBases(source, part.target.history.Ancestry(), nearest)
-	for i := 0; err == nil && i < len(others); i++ {
-		var root snapshot.Snapshot
-		if root, err = library.Base(others[i].Ancestry, joined, part.source.history, part.target.history); err == nil {
-			files, err = g.mergeAside(part, volumeFor(root, part), volumeFor(others[i], part), files, options)
-		} else if errors.Is(err, fault.Conflict) {
-			err = nil // Nothing says what that one changed.
-		}
-		joined = slices.Concat(joined, others[i].Ancestry)
-	}
-	return files, err
-}
-
-// advance returns a base's files with the changes that an earlier, partial merge brought.
-func (g *merging) advance(files store.State, base snapshot.Snapshot, pick snapshot.Pick, part *mergePart) (store.State, error) {
-	library, options := g.target.manager.library, merge.Options{Units: g.options.Units}
-	picked, err := library.Snapshot(pick.From)
-	if errors.Is(err, fault.NotFound) || err == nil && base.History != "" && !picked.Ancestry.Has(base.History, base.Number) {
-		return files, nil
-	} else if err != nil {
+	others, othersErr := library.OtherBases(part.theirs.ancestry, target, nearest)
+	files, err := g.volumeFor(nearest, part)
+	if err = cmp.Or(othersErr, err); err != nil {
 		return files, err
 	}
-	if err := scopeDecoding.Unmarshal(pick.Scope, &options.Scope); err != nil {
-		return files, fault.Damaged.Errorf("what an earlier merge brought cannot be read: %w; name a base with --base", err)
+	for _, other := range others {
+		root, rootErr := library.Base(other.Ancestry, joined, part.source.history, part.target.history)
+		before, beforeErr := g.volumeFor(root, part)
+		after, afterErr := g.volumeFor(other, part)
+		if err = cmp.Or(rootErr, beforeErr, afterErr); err == nil {
+			files, err = g.mergeAside(part.source.history, before, after, files, options)
+		}
+		if err != nil && !errors.Is(err, fault.Conflict) { // With a conflict, nothing says what that one changed.
+			return files, err
+		}
+		joined = slices.Concat(joined, other.Ancestry)
 	}
-	return g.mergeAside(part, files, volumeFor(picked, part), files, options)
+	return files, nil
 }
 
-// mergeAside returns the result of a merge as a state that no history holds.
-func (g *merging) mergeAside(part *mergePart, base, source, target store.State, options merge.Options) (store.State, error) {
+// picked is a snapshot of one side, of which the other has merged a part.
+type picked struct {
+	snapshot.Snapshot
+	side  *snapshot.History
+	scope []byte
+}
+
+func (p picked) isWhole() bool { return len(p.scope) == 0 }
+
+// picksSince returns what the sides have merged of each other since a base, oldest first, from the last whole one on.
+func (g *merging) picksSince(base snapshot.Snapshot, theirs, ours descent) (picks []picked, err error) {
+	for _, sides := range [][2]descent{{ours, theirs}, {theirs, ours}} {
+		taker, giver := sides[0], sides[1]
+		for _, pick := range taker.picks {
+			if !giver.ancestry.Has(pick.From.History, pick.Number) {
+				continue
+			}
+			from, err := g.target.manager.library.Snapshot(pick.From)
+			if err != nil && !errors.Is(err, fault.NotFound) {
+				return nil, err
+			}
+			if err == nil && (base.History == "" || from.Ancestry.Has(base.History, base.Number)) {
+				picks = append(picks, picked{from, giver.history, pick.Scope})
+			}
+		}
+	}
+	slices.SortStableFunc(picks, func(a, b picked) int { return a.Time.Compare(b.Time) })
+	for i, pick := range slices.Backward(picks) {
+		if pick.isWhole() {
+			return picks[i:], nil
+		}
+	}
+	return picks, nil
+}
+
+// advance returns a base's files with the changes that a pick brought.
+func (g *merging) advance(files store.State, pick picked, part *mergePart) (store.State, error) {
+	newer, err := g.volumeFor(pick.Snapshot, part)
+	if err != nil || pick.isWhole() {
+		return newer, err
+	}
+	options := merge.Options{Units: g.options.Units}
+	if err := scopeDecoding.Unmarshal(pick.scope, &options.Scope); err != nil {
+		return files, fault.Damaged.Errorf("what an earlier merge brought cannot be read: %w; name a base with --base", err)
+	}
+	return g.mergeAside(pick.side, files, newer, files, options)
+}
+
+// mergeAside returns the result of a merge as a state that no history holds, under the key of one's owner.
+func (g *merging) mergeAside(owner *snapshot.History, base, source, target store.State, options merge.Options) (store.State, error) {
 	library := g.target.manager.library
 	plan, err := merge.New(library.View(base), library.View(source), library.View(target), options)
 	if err != nil || plan.Empty() {
 		return target, err
 	}
-	draft, err := library.Draft(g.source.tenant, part.source.history.Info().User, map[string]store.State{"source": source, "target": target})
+	draft, err := library.Draft(g.source.tenant, owner.Info().User, map[string]store.State{"source": source, "target": target})
 	if err != nil {
 		return target, err
 	}
@@ -107,32 +182,37 @@ func encodeScope(scope diff.Scope) []byte {
 
 // volumeFor picks a part's volume in a snapshot, which may be that of a drive
 // that filled a workspace. A route that was added since has none.
-func volumeFor(base snapshot.Snapshot, part *mergePart) store.State {
+func (g *merging) volumeFor(base snapshot.Snapshot, part *mergePart) (store.State, error) {
 	names := []string{part.source.volume, part.target.volume}
-	if part.route.Path == policy.Workspace || part.route.Path == rootPath {
+	isWorkspace := part.route.Path == policy.Workspace || part.route.Path == rootPath
+	if isWorkspace {
 		names = append(names, rootPath, policy.Workspace)
 	}
 	for _, name := range names {
 		if files, ok := base.Volumes[name]; ok {
-			return files
+			return files, nil
 		}
 	}
-	return store.State{}
+	if drive, ok := base.Linked[policy.Workspace]; ok && isWorkspace {
+		return g.target.manager.filesOf(drive)
+	}
+	return store.State{}, nil
 }
 
-// memoriesBase is the common snapshot's version of the source's forked memories
-// if it has one, and else the user's memories as they were when they were forked.
-func (g *merging) memoriesBase(part *mergePart, common snapshot.Snapshot, failure error) (store.State, error) {
-	if failure != nil && !errors.Is(failure, snapshot.ErrUnrelated) {
-		return store.State{}, failure
-	}
-	from := g.source.settings.MemoriesFrom
-	if files, ok := common.Volumes[part.from.Path]; ok || from == nil {
+// memoriesIn returns a common snapshot's version of st's forked memories if it
+// has one, and else the user's memories as they were when they were forked.
+func (st *state) memoriesIn(common snapshot.Snapshot, r policy.Route) (store.State, error) {
+	if files, ok := common.Volumes[r.Path]; ok || st.settings.MemoriesFrom == nil {
 		return files, nil
 	}
-	first, err := g.source.manager.library.Snapshot(*from)
+	return st.manager.filesOf(*st.settings.MemoriesFrom)
+}
+
+// filesOf returns the files in the snapshot of a drive or of memories that a route was forked from.
+func (m *Manager) filesOf(origin snapshot.Link) (store.State, error) {
+	snap, err := m.library.Snapshot(origin)
 	if errors.Is(err, fault.NotFound) {
-		err = fault.Conflict.Errorf("the snapshot that they were forked from has been removed")
+		err = fault.Conflict.Errorf("the snapshot that it was forked from has been removed")
 	}
-	return first.Volumes[rootPath], err
+	return snap.Volumes[rootPath], err
 }

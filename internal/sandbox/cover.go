@@ -157,3 +157,8 @@ func (st *state) memoriesRoute() (policy.Route, bool) {
 	}
 	return policy.Route{}, false
 }
+
+func (st *state) hasForkedMemoriesAt(r policy.Route) bool {
+	memories, ok := st.memoriesRoute()
+	return ok && isOwn(memories) && r.Path == memories.Path
+}

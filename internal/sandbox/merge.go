@@ -36,6 +36,7 @@ type mergePart struct {
 	wanted      bool
 	route, from policy.Route
 	source      version
+	theirs      descent // of source
 	target      place
 	plan        *merge.Plan
 }
@@ -101,6 +102,7 @@ func (g *merging) routes() (routes []string) {
 
 // prepare finds the routes to merge, and fixes the source's state. Unless it is a dry run that takes a snapshot, to be the next merge's base.
 func (g *merging) prepare(selection client.Selection, withMemories, dryRun bool) error {
+	withMemories = withMemories || g.source.ref.Kind == ref.Memories && g.target.ref.Kind == ref.Sandbox
 	wanted, err := g.target.scopes(selection)
 	if err == nil && withMemories {
 		wanted, err = g.addMemories(wanted, selection)
@@ -112,7 +114,7 @@ func (g *merging) prepare(selection client.Selection, withMemories, dryRun bool)
 	if !withMemories && slices.ContainsFunc(wanted, func(s diff.Scope) bool { return s.Root == memories.Path && (!isOwn(memories) || len(wanted) == 1) }) {
 		return fault.Usage.Errorf("%s is merged only on request; add --memories", memories.Path)
 	}
-	if g.source.ref.Kind == ref.Sandbox && g.target.ref.Kind == ref.Memories && g.source.info.User != g.target.info.User {
+	if g.source.ref.Kind != ref.Drive && g.target.ref.Kind == ref.Memories && g.source.info.User != g.target.info.User {
 		return fault.Refused.Errorf("%q is another user's, and memories never pass between users", g.source.ref)
 	}
 	own, err := g.target.scopes(client.Selection{})
@@ -121,10 +123,13 @@ func (g *merging) prepare(selection client.Selection, withMemories, dryRun bool)
 	}
 	for i, scope := range slices.Concat(wanted, own) {
 		r, _ := routeAt(g.target.settings.routes(), scope.Root)
-		isWanted := i < len(wanted) && (withMemories || r.Path != memories.Path)
-		if err == nil && !slices.Contains(g.routes(), r.Path) && (isWanted || isOwn(r)) {
+		isWanted := i < len(wanted)
+		if err == nil && !slices.Contains(g.routes(), r.Path) && (isWanted || isOwn(r)) && (withMemories || r.Path != memories.Path) {
 			err = g.addPart(r, scope, isWanted)
 		}
+	}
+	if err == nil && len(g.parts) == 0 {
+		return fault.Usage.Errorf("%q has nothing of its own that %q could take; memories merge only to or from a sandbox that has them forked", g.source.ref.At(""), g.target.ref)
 	}
 	return err
 }
@@ -133,7 +138,7 @@ func (g *merging) prepare(selection client.Selection, withMemories, dryRun bool)
 func (g *merging) addMemories(scopes []diff.Scope, selection client.Selection) ([]diff.Scope, error) {
 	memories, ok := g.target.memoriesRoute()
 	switch _, sourceHas := g.source.memoriesRoute(); {
-	case !ok || !sourceHas:
+	case !ok || !sourceHas && g.source.ref.Kind != ref.Memories:
 		return nil, fault.Usage.Errorf("--memories needs two sandboxes that have memories; leave it out")
 	case g.source.info.User != g.target.info.User:
 		return nil, fault.Refused.Errorf("%q is another user's, and memories never pass between users; leave out --memories", g.source.ref)
@@ -149,10 +154,17 @@ func (g *merging) addPart(r policy.Route, scope diff.Scope, wanted bool) (err er
 	if part.from, ok = g.source.counterpart(g.target, r.Path); !ok {
 		return nil
 	}
-	if memories, _ := g.source.memoriesRoute(); part.from.Path == memories.Path && (!isOwn(memories) || g.source.info.User != g.target.info.User) {
+	if memories, _ := g.source.memoriesRoute(); part.from.Path == memories.Path &&
+		(!isOwn(memories) && !g.target.hasForkedMemoriesAt(r) || g.source.info.User != g.target.info.User) {
 		return nil // What it learned is shared already, or is not the target's to have.
 	}
+	if part.from.Backend == policy.Drive && part.from.ReadOnly {
+		return nil // The source has changed nothing there.
+	}
 	if part.source, err = g.source.version(part.from); err != nil {
+		return err
+	}
+	if part.theirs, err = g.source.descentOf(part.from, part.source.place, part.source.snapshot); err != nil {
 		return err
 	}
 	if part.target, err = g.target.place(r); err != nil {
@@ -188,8 +200,9 @@ func (g *merging) plan(live func(route string) (store.State, error)) error {
 		if part.plan, err = merge.New(library.View(base), library.View(part.source.state), library.View(target), g.options); err != nil {
 			return err
 		}
-		if part.plan.Partial {
-			g.result.Partial, g.unfinished[part.target.history] = true, true
+		g.result.Partial = g.result.Partial || part.plan.Partial
+		if part.plan.Partial && !g.target.hasForkedMemoriesAt(part.route) {
+			g.unfinished[part.target.history] = true
 		}
 		g.describe(part)
 	}
@@ -219,12 +232,8 @@ func (g *merging) edit(e *snapshot.Edit) error {
 	}
 	for _, part := range g.parts {
 		route := part.route.Path
-		switch {
-		case !part.wanted || part.source.snapshot == nil:
-		case g.unfinished[part.target.history]:
-			e.Picked(route, *part.source.snapshot, encodeScope(part.scope))
-		default:
-			e.Merged(route, *part.source.snapshot)
+		if part.wanted && part.source.snapshot != nil {
+			g.remember(e, part, *part.source.snapshot)
 		}
 		if part.plan == nil || part.plan.Empty() {
 			continue
@@ -239,4 +248,23 @@ func (g *merging) edit(e *snapshot.Edit) error {
 		}
 	}
 	return nil
+}
+
+// remember notes what a route has merged. A parent speaks for every route, so whatever took less is a pick.
+func (g *merging) remember(e *snapshot.Edit, part *mergePart, from snapshot.Snapshot) {
+	switch route, into := part.route.Path, part.target.history; {
+	case part.plan.Partial:
+		e.Picked(route, from, encodeScope(part.scope))
+	case g.unfinished[into], g.target.hasForkedMemoriesAt(part.route),
+		takesOneRoute(into, part.source.history) && !g.source.hasForkedMemoriesAt(part.from):
+		e.Picked(route, from, nil)
+	default:
+		from.Ancestry = part.theirs.ancestry
+		e.Merged(route, from)
+	}
+}
+
+// takesOneRoute reports whether a history has room for only one of another's volumes.
+func takesOneRoute(into, from *snapshot.History) bool {
+	return from.Info().Name.Kind == snapshot.Sandbox && into.Info().Name.Kind != snapshot.Sandbox
 }

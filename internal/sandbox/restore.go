@@ -111,12 +111,20 @@ func planRestore(source, live *state, req client.RestoreRequest) (*edits, error)
 		if err != nil {
 			return nil, err
 		}
+		into, err := live.place(r.Route)
+		if err != nil {
+			return nil, err
+		}
 		all.add(r.Path, func(e *snapshot.Edit) error {
 			// A shared route has a history of its own, which goes back with it, so that what was merged can be merged again.
 			if !whole && (adopting || isOwn(r.Route) || r.tops[0] != "") {
 				return live.restorePaths(e, r, v.state)
 			}
-			if v.snapshot != nil {
+			switch {
+			case v.snapshot == nil:
+			case takesOneRoute(into.history, v.history):
+				e.Picked(r.Path, *v.snapshot, nil)
+			default:
 				e.Rewind(r.Path, *v.snapshot)
 			}
 			return e.Set(r.Path, v.state)
