@@ -113,3 +113,12 @@ func TestNamesOfAnyBytesSurviveJSONAndSpareTheTerminal(t *testing.T) {
 	m.loam("restore", "target@empty", "--path", name)
 	wantEqual(t, "names after restoring it", entryNames(t, w.target), nil)
 }
+
+func TestATreeDeeperThanAnyPathIsNotCompared(t *testing.T) {
+	m := startMachine(t)
+	w := newTwins(m)
+	shell(t, w.source, `touch near; mkdir deep; cd deep; long=$(printf 'n%.0s' {1..250}); for _ in {1..17}; do mkdir $long; cd $long; done; touch far`)
+	wantMention(t, m.refuses(exitRefused, "diff", "source"), `"deep/nnn`, "4095")
+	wantMention(t, m.refuses(exitRefused, "merge", "source", "target"), "4095")
+	wantEqual(t, "the rest", m.changes("merge", "source", "target", "--exclude", "deep"), []string{"added /workspace/near"})
+}

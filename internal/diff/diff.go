@@ -8,8 +8,12 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/store"
 )
+
+// maxPath is the kernel's limit. Without it, the paths of a deep tree would take memory by the square of its depth.
+const maxPath = 4095
 
 // Kind is what became of a path.
 type Kind string
@@ -38,6 +42,17 @@ type Trees struct {
 // Compare compares two views.
 func Compare(before, after *store.Volume) *Trees {
 	return &Trees{before, after, store.Compare(before, after)}
+}
+
+// Walk is the delta's, but refuses to go below a directory whose path is too long.
+func (t *Trees) Walk(top string, visit func(store.Pair) (descend bool, err error)) error {
+	return t.Delta.Walk(top, func(pair store.Pair) (bool, error) {
+		descend, err := visit(pair)
+		if descend && err == nil && len(pair.Path) > maxPath && (pair.Before.IsDir() || pair.After.IsDir()) {
+			err = fault.Refused.Errorf("the directory whose path begins %.100q is more than %d bytes deep; remove it, or move it up", pair.Path, maxPath)
+		}
+		return descend, err
+	})
 }
 
 // Differs reports whether a path itself changed, in more than its times and its number of links.

@@ -17,6 +17,9 @@ const (
 	fingerprintBytes = 64 << 10
 	maxSimilarFile   = 1 << 20
 	maxSimilarBytes  = 64 << 20 // on each side
+	maxSimilarLines  = 1 << 20  // likewise
+	// maxMatches is how many of the files that are most like a new one may be its old self.
+	maxMatches = 4
 	// maxRivals is how many files with one fingerprint, or with one line, are told apart.
 	maxRivals = 100
 )
@@ -114,9 +117,12 @@ func (r *renames) byContent() error {
 	return nil
 }
 
-// linesOf returns how many bytes of a text file each distinct line makes up. It reads nothing past a budget.
-func linesOf(v *store.Volume, a store.Attr, budget *int64) (map[uint64]int64, error) {
-	if *budget -= a.Size; *budget < 0 {
+// spent is what one side's search for similar files has read.
+type spent struct{ bytes, lines int64 }
+
+// linesOf returns how many bytes of a text file each distinct line makes up. It reads nothing past the limits.
+func linesOf(v *store.Volume, a store.Attr, read *spent) (map[uint64]int64, error) {
+	if read.bytes += a.Size; read.bytes > maxSimilarBytes || read.lines > maxSimilarLines {
 		return nil, nil
 	}
 	text, err := Head(v, a, a.Size)
@@ -127,6 +133,7 @@ func linesOf(v *store.Volume, a store.Attr, budget *int64) (map[uint64]int64, er
 	for line := range strings.Lines(text) {
 		weights[xxhash.Sum64String(strings.TrimRight(line, "\r\n"))] += int64(len(line))
 	}
+	read.lines += int64(len(weights))
 	return weights, nil
 }
 
@@ -138,9 +145,10 @@ func (r *renames) bySimilarity() error {
 		from  int
 		bytes int64
 	}
-	holders, budget := map[uint64][]holder{}, int64(maxSimilarBytes)
+	holders := map[uint64][]holder{}
+	var before, after spent
 	for from, pair := range r.gone {
-		weights, err := linesOf(r.Before, pair.Before, &budget)
+		weights, err := linesOf(r.Before, pair.Before, &before)
 		if err != nil {
 			return err
 		}
@@ -155,9 +163,9 @@ func (r *renames) bySimilarity() error {
 		score    float64
 	}
 	var matches []match
-	budget = maxSimilarBytes
+	bestFirst := func(a, b match) int { return cmp.Or(cmp.Compare(b.score, a.score), a.from-b.from, a.to-b.to) }
 	for to, pair := range r.come {
-		weights, err := linesOf(r.After, pair.After, &budget)
+		weights, err := linesOf(r.After, pair.After, &after)
 		if err != nil {
 			return err
 		}
@@ -167,13 +175,16 @@ func (r *renames) bySimilarity() error {
 				shared[h.from] += min(bytes, h.bytes)
 			}
 		}
+		var alike []match
 		for from, bytes := range shared {
 			if larger := max(pair.After.Size, r.gone[from].Before.Size); 2*bytes >= larger {
-				matches = append(matches, match{from, to, float64(bytes) / float64(larger)})
+				alike = append(alike, match{from, to, float64(bytes) / float64(larger)})
 			}
 		}
+		slices.SortFunc(alike, bestFirst)
+		matches = append(matches, alike[:min(len(alike), maxMatches)]...)
 	}
-	slices.SortFunc(matches, func(a, b match) int { return cmp.Or(cmp.Compare(b.score, a.score), a.from-b.from, a.to-b.to) })
+	slices.SortFunc(matches, bestFirst)
 	for _, m := range matches {
 		if from, to := r.gone[m.from], r.come[m.to]; r.found[from.Path].Path == "" && !r.taken[to.Path] {
 			r.pair(from, to)

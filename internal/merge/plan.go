@@ -6,7 +6,6 @@ package merge
 import (
 	"cmp"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
@@ -167,7 +166,7 @@ func isWithin(name, dir string) bool {
 }
 
 // parent returns "" at the top.
-func parent(name string) string { return strings.TrimPrefix(path.Dir("/"+name), "/") }
+func parent(name string) string { return name[:max(0, strings.LastIndexByte(name, '/'))] }
 
 func isFile(a store.Attr) bool { return a.Exists() && !a.IsDir() }
 
