@@ -88,3 +88,14 @@ drive/data
 	m.loam("rm", "a")
 	wantMention(t, m.loam("tree"), "\ndeep  its origin was removed\n")
 }
+
+func TestRestoringAPathBringsBackItsDirectoriesAsTheyWere(t *testing.T) {
+	m := startMachine(t)
+	workspace := m.workspace("demo")
+	shell(t, workspace, `mkdir -p private/keys; touch private/other private/keys/{a,b}; chmod 700 private; chown 12:34 private/keys`)
+	m.loam("snapshot", "demo", "v1")
+	shell(t, workspace, `rm -r private`)
+	m.loam("restore", "demo@v1", "--path", "private/keys/a", "--path", "private/keys/b")
+	wantEqual(t, "what is back", shell(t, workspace, `stat -c %a private; stat -c %u:%g private/keys; find private | sort | xargs`),
+		"700\n12:34\nprivate private/keys private/keys/a private/keys/b\n")
+}

@@ -199,7 +199,31 @@ func (st *state) restorePaths(e *snapshot.Edit, r covered, from store.State) err
 		if !was.Exists() && !is.Exists() {
 			return fault.NotFound.Errorf("neither the snapshot nor %q has %.300q; \"loam diff\" shows the paths that differ", st.ref, path.Join(r.Path, top))
 		}
-		if err := copier.Mirror(top, top); err != nil {
+		if was.Exists() {
+			err = restoreParents(draft, copier, before, top)
+		}
+		if err == nil {
+			err = copier.Mirror(top, top)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// restoreParents brings back the missing directories above a path as they were, so that a private one stays private.
+func restoreParents(draft store.Draft, copier *store.Copier, before *store.Volume, name string) error {
+	for end := range len(name) {
+		if name[end] != '/' {
+			continue
+		}
+		was, wasErr := before.Lstat(name[:end])
+		is, err := draft.Lstat(name[:end])
+		if err = cmp.Or(wasErr, err); err == nil && !is.Exists() {
+			_, err = copier.Copy(name[:end], was)
+		}
+		if err != nil {
 			return err
 		}
 	}
