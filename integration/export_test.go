@@ -140,3 +140,16 @@ func TestAMountedSnapshotIsReadOnlyAndStaysAsItWas(t *testing.T) {
 		mistakeOf(exitNotFound, "nobody", "mount", "nobody@v1", m.path("mnt/none")),
 	)
 }
+
+func TestExportCountsAnAttributeThatTheHostCannotHold(t *testing.T) {
+	m := startMachine(t)
+	file, value := m.workspace("demo")+"/file", noise(1, 32*kib)
+	writeFile(t, file, "content")
+	check(t, unix.Setxattr(file, "user.large", value, 0))
+	want := 0
+	if unix.Setxattr(m.file("probe", ""), "user.large", value, 0) != nil { // as on ext4
+		want = 1
+	}
+	wantEqual(t, "what was left out", ask[struct{ Lost int }](m, "export", "demo:/workspace", m.path("out")).Lost, want)
+	wantFile(t, m.path("out/file"), "content")
+}

@@ -204,9 +204,12 @@ func (u *unpacker) describe(file string, e *Entry) error {
 		}
 	}
 	for name, value := range e.Xattrs {
-		if err := unix.Lsetxattr(file, name, []byte(value), 0); errors.Is(err, unix.ENOTSUP) || errors.Is(err, unix.EPERM) {
+		// A volume holds larger attributes than ext4, which then says that it has no space.
+		switch err := unix.Lsetxattr(file, name, []byte(value), 0); err { //nolint:errorlint // It is a bare errno.
+		case nil:
+		case unix.ENOTSUP, unix.EPERM, unix.ENOSPC, unix.E2BIG, unix.ERANGE:
 			u.Lost++
-		} else if err != nil {
+		default:
 			return err
 		}
 	}
