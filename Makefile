@@ -50,9 +50,10 @@ soak:
 
 # Every fuzz target in turn.
 FUZZ_TIME = 5m
+# By default Go spends up to a minute shrinking each input that finds new code, and all of it on one of a few KiB.
 fuzz:
 	@git grep -oE '^func Fuzz\w+' -- '*_test.go' | while IFS=': ' read -r file _ target; do \
-		$(GO) test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) "./$$(dirname "$$file")" || exit; \
+		$(GO) test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 100x "./$$(dirname "$$file")" || exit; \
 	done
 
 bench: build

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -114,6 +115,19 @@ func TestEveryTruncationIsRefusedAndEveryPaddingAccepted(t *testing.T) {
 	}
 }
 
+// withChecksums mends every header, so that a changed one gets past its checksum to the parsers.
+func withChecksums(archive []byte) []byte {
+	archive = bytes.Clone(archive)
+	for block := range slices.Chunk(archive, blockSize) {
+		if len(block) == blockSize && bytes.HasPrefix(block[magicField:], []byte("ustar")) {
+			h := header{block: [blockSize]byte(block)}
+			h.setChecksum()
+			copy(block, h.block[:])
+		}
+	}
+	return archive
+}
+
 // FuzzReader leaves decompression out, which is a library's and bounded by its window.
 func FuzzReader(f *testing.F) {
 	whole := encode(f, extremes()...)
@@ -126,6 +140,7 @@ func FuzzReader(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, archive []byte) {
+		archive = withChecksums(archive)
 		alloctest.Bound(t, len(archive), func() {
 			_ = (&reader{in: bytes.NewReader(archive)}).each(func(e *Entry) error {
 				if !filepath.IsLocal(e.Name) || e.LinkTo != "" && !filepath.IsLocal(e.LinkTo) {

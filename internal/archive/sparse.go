@@ -10,8 +10,10 @@ import (
 
 // Where things are in a header block.
 const (
-	sizeField = 124
-	typeField = 156
+	sizeField     = 124
+	checksumField = 148
+	typeField     = 156
+	magicField    = 257
 	// GNU's old format has pairs of numbers in the header, and more in the blocks after it.
 	oldMapField, oldMapPairs, oldMapBlockPairs = 386, 4, 21
 	numberBytes                                = 12

@@ -145,9 +145,13 @@ func (h *header) write(out *bufio.Writer, flag byte) {
 		extended.write(out, tar.TypeXHeader)
 		_, _ = out.Write(append(h.records, zeros[:pad(length)]...))
 	}
-	const checksumField, magicField = 148, 257
 	h.block[typeField] = flag
 	copy(h.block[magicField:], "ustar\x0000")
+	h.setChecksum()
+	_, _ = out.Write(h.block[:])
+}
+
+func (h *header) setChecksum() {
 	copy(h.block[checksumField:], "        ")
 	var sum int64
 	for _, b := range h.block {
@@ -155,7 +159,6 @@ func (h *header) write(out *bufio.Writer, flag byte) {
 	}
 	h.number(checksumField, 7, "", sum)
 	h.block[checksumField+6] = 0
-	_, _ = out.Write(h.block[:])
 }
 
 func timeText(t time.Time) string {
