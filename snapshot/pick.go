@@ -39,7 +39,7 @@ func (s *Snapshot) picksFor(volumes map[string]store.State) (picks []Pick) {
 	for _, p := range s.Picks {
 		for name, state := range volumes {
 			// A history's only volume has another name in a sandbox.
-			if state == s.Volumes[p.Volume] && (name == p.Volume || len(s.Volumes) == 1) {
+			if state == s.Volumes[p.Volume] && (name == p.Volume || len(s.Volumes) == 1 && !state.Root.IsZero()) {
 				picks = append(picks, Pick{p.From, p.Number, name, p.Scope})
 			}
 		}
