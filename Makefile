@@ -48,9 +48,8 @@ soak:
 	@scripts/install-tools soak
 	LOAM_SOAK=1 $(MAKE) test TIME_LIMIT=3h
 
-# Every fuzz target in turn.
+# Every fuzz target in turn. Left to itself, Go shrinks each find of a few KiB for a minute, and hardly fuzzes.
 FUZZ_TIME = 5m
-# By default Go spends up to a minute shrinking each input that finds new code, and all of it on one of a few KiB.
 fuzz:
 	@git grep -oE '^func Fuzz\w+' -- '*_test.go' | while IFS=': ' read -r file _ target; do \
 		$(GO) test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 100x "./$$(dirname "$$file")" || exit; \
