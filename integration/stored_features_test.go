@@ -102,6 +102,7 @@ func storeLineage(m *machine, work string) {
 	m.loam("unmount", "side")
 	writeFile(m.t, work+"/undone", "undone\n")
 	m.loam("restore", "demo@v1")
+	m.loam("merge", "side", "demo", "--exclude", "merged") // leaves a pick
 	m.loam("merge", "side", "demo")
 	m.loam("fork", "drive/data", "copy")
 	m.loam("create", "small")

@@ -61,10 +61,8 @@ func (g *merging) findBase(part *mergePart) (files store.State, err error) {
 	switch {
 	case err != nil:
 	case len(picks) > 0 && picks[0].isWhole(): // It replaces all that is older.
-	case g.source.hasForkedMemoriesAt(part.from):
-		files, err = g.source.memoriesIn(base, part.from)
-	case g.target.hasForkedMemoriesAt(part.route):
-		files, err = g.target.memoriesIn(base, part.route)
+	case g.source.hasForkedMemoriesAt(part.from), g.target.hasForkedMemoriesAt(part.route):
+		files, err = g.memoriesBase(base, part)
 	case unrelated != nil:
 		err = unrelated
 	default:
@@ -194,25 +192,37 @@ func (g *merging) volumeFor(base snapshot.Snapshot, part *mergePart) (store.Stat
 		}
 	}
 	if drive, ok := base.Linked[policy.Workspace]; ok && isWorkspace {
-		return g.target.manager.filesOf(drive)
+		snap, err := g.target.manager.origin(drive)
+		return snap.Volumes[rootPath], err
 	}
 	return store.State{}, nil
 }
 
-// memoriesIn returns a common snapshot's version of st's forked memories if it
-// has one, and else the user's memories as they were when they were forked.
-func (st *state) memoriesIn(common snapshot.Snapshot, r policy.Route) (store.State, error) {
-	if files, ok := common.Volumes[r.Path]; ok || st.settings.MemoriesFrom == nil {
-		return files, nil
+// memoriesBase returns a common snapshot's version of forked memories if it has
+// one, and else the user's memories as they were when they were first forked for either side.
+func (g *merging) memoriesBase(common snapshot.Snapshot, part *mergePart) (store.State, error) {
+	var origins []snapshot.Snapshot
+	for st, r := range map[*state]policy.Route{g.source: part.from, g.target: part.route} {
+		if !st.hasForkedMemoriesAt(r) {
+			continue
+		}
+		if files, ok := common.Volumes[r.Path]; ok || st.settings.MemoriesFrom == nil {
+			return files, nil
+		}
+		origin, err := st.manager.origin(*st.settings.MemoriesFrom)
+		if err != nil {
+			return store.State{}, err
+		}
+		origins = append(origins, origin)
 	}
-	return st.manager.filesOf(*st.settings.MemoriesFrom)
+	return slices.MinFunc(origins, func(a, b snapshot.Snapshot) int { return cmp.Compare(a.Number, b.Number) }).Volumes[rootPath], nil
 }
 
-// filesOf returns the files in the snapshot of a drive or of memories that a route was forked from.
-func (m *Manager) filesOf(origin snapshot.Link) (store.State, error) {
-	snap, err := m.library.Snapshot(origin)
+// origin returns the snapshot of a drive or of memories that a route was forked from.
+func (m *Manager) origin(link snapshot.Link) (snapshot.Snapshot, error) {
+	snap, err := m.library.Snapshot(link)
 	if errors.Is(err, fault.NotFound) {
 		err = fault.Conflict.Errorf("the snapshot that it was forked from has been removed")
 	}
-	return snap.Volumes[rootPath], err
+	return snap, err
 }
