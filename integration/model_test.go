@@ -55,7 +55,11 @@ func defaultFlags(t *testing.T, defaults map[string]string) {
 	flag.Visit(func(given *flag.Flag) { delete(defaults, given.Name) })
 	for name, value := range defaults {
 		if os.Getenv(strings.ToUpper(strings.ReplaceAll(name, ".", "_"))) == "" {
-			check(t, flag.Set(name, value))
+			// flag.Set would make it look given to the next test.
+			setting := flag.Lookup(name).Value
+			old := setting.String()
+			check(t, setting.Set(value))
+			t.Cleanup(func() { check(t, setting.Set(old)) })
 		}
 	}
 }
