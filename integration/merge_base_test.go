@@ -108,3 +108,13 @@ func TestCopiesOfADriveThatWasAWorkspaceMergeFromIt(t *testing.T) {
 	m.inside("target", `rm b`, "--from", "demo")
 	wantEqual(t, "changes", m.changes("merge", "source", "target"), []string{"deleted /workspace/a"})
 }
+
+func TestANewUsersMemoriesNeedNoMount(t *testing.T) {
+	m := startMachine(t)
+	m.inside("first", `touch /memories/learned`, "--user", "ann", "--memories", "fork")
+	wantEqual(t, "the first merge", m.changes("merge", "first", "memories/ann"), []string{"added /learned"})
+	m.loam("fork", "first", "gift", "--user", "bob")
+	m.loam("fork", "gift", "shared", "--memories", "shared")
+	m.script(`loam export memories/ann - | loam import - shared:/memories`)
+	wantMention(t, m.loam("ls", "memories/bob:/"), "learned")
+}

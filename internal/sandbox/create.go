@@ -92,7 +92,7 @@ func (m *Manager) create(ctx context.Context, req request) error {
 			return err
 		}
 	}
-	if err := m.ensureShared(req.tenant, user, s.routes()); err != nil {
+	if err := m.ensureShared(req.tenant, user, s.Routes); err != nil {
 		return err
 	}
 	spec.Settings, spec.Once, spec.Outcome = s.encode(), req.once, req.born()

@@ -147,6 +147,9 @@ func (m *Manager) forkNames(source *state, req client.ForkRequest) ([]ref.Ref, e
 
 func (m *Manager) createForks(source *state, forks []ref.Ref, req client.ForkRequest, once snapshot.Once) error {
 	spec, s, err := m.forkTemplate(source, req)
+	if err == nil && spec.User != source.info.User {
+		err = m.ensureShared(source.tenant, spec.User, s.Routes)
+	}
 	if err != nil {
 		return err
 	}

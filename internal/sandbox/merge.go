@@ -114,8 +114,8 @@ func (g *merging) prepare(selection client.Selection, withMemories, dryRun bool)
 	if !withMemories && slices.ContainsFunc(wanted, func(s diff.Scope) bool { return s.Root == memories.Path && (!isOwn(memories) || len(wanted) == 1) }) {
 		return fault.Usage.Errorf("%s is merged only on request; add --memories", memories.Path)
 	}
-	if g.source.ref.Kind != ref.Drive && g.target.ref.Kind == ref.Memories && g.source.info.User != g.target.info.User {
-		return fault.Refused.Errorf("%q is another user's, and memories never pass between users", g.source.ref)
+	if err := cmp.Or(checkMemoriesMerge(g.source, g.target), checkMemoriesMerge(g.target, g.source)); err != nil {
+		return err
 	}
 	own, err := g.target.scopes(client.Selection{})
 	if err == nil && !dryRun {
@@ -128,10 +128,19 @@ func (g *merging) prepare(selection client.Selection, withMemories, dryRun bool)
 			err = g.addPart(r, scope, isWanted)
 		}
 	}
-	if err == nil && len(g.parts) == 0 {
-		return fault.Usage.Errorf("%q has nothing of its own that %q could take; memories merge only to or from a sandbox that has them forked", g.source.ref.At(""), g.target.ref)
-	}
 	return err
+}
+
+// checkMemoriesMerge checks the other side of a merge, if one side is a user's memories by name.
+func checkMemoriesMerge(named, other *state) error {
+	switch route, _ := other.memoriesRoute(); {
+	case named.ref.Kind != ref.Memories || other.ref.Kind == ref.Drive:
+	case other.info.User != named.info.User:
+		return fault.Refused.Errorf("%q is another user's, and memories never pass between users", other.ref)
+	case other.ref.Kind == ref.Sandbox && !isOwn(route):
+		return fault.Usage.Errorf("%q has no forked memories, so there is nothing to merge; name a fork made with --memories fork", other.ref)
+	}
+	return nil
 }
 
 // addMemories adds the whole route, unless paths say which part of it.
