@@ -72,7 +72,7 @@ func (c *Client) newRequest(ctx context.Context, method, path string, query url.
 		if err := encoder.Encode(body); err != nil {
 			return nil, err
 		}
-		content = bytes.NewReader(data.Bytes())
+		content = bytes.NewReader(bytes.TrimSpace(data.Bytes())) // A stored receipt knows its request by these bytes.
 	}
 	target := "http://loam/v1" + path
 	if len(query) > 0 {
