@@ -31,7 +31,9 @@ func (f *family) newName() string {
 
 func (f *family) drive() string { return "drive/" + f.user }
 
-func (f *family) anySandbox(t *rapid.T) string { return rapid.SampledFrom(f.sandboxes).Draw(t, "sandbox") }
+func (f *family) anySandbox(t *rapid.T) string {
+	return rapid.SampledFrom(f.sandboxes).Draw(t, "sandbox")
+}
 
 func (f *family) names(t *rapid.T, ref, dir string) (names []string) {
 	files, err := f.api.ListFiles(f.ctx, ref, dir)

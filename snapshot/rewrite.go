@@ -178,11 +178,11 @@ func (e *Edit) commitLocked(undo Link, note func(*catalog.Tx)) error {
 		next := h.nextHead()
 		after := h.headAfter()
 		next.Descent.Prepared = &prepared{undo, after.Info.Volumes["/"], after.Parent, after.Descent.Merged, after.Descent.Ancestry, after.Descent.Picks}
-		if err := h.History.commitLocked(next, nil); err != nil {
+		if err := h.commitLocked(next, nil); err != nil {
 			return err
 		}
 	}
-	err := own.History.commitLocked(own.headAfter(), func(tx *catalog.Tx) error {
+	err := own.commitLocked(own.headAfter(), func(tx *catalog.Tx) error {
 		for _, h := range shared {
 			tx.Put(tableDecision, "", string(h.id), undo.Snapshot)
 		}
@@ -196,7 +196,7 @@ func (e *Edit) commitLocked(undo Link, note func(*catalog.Tx)) error {
 	for _, h := range shared {
 		// It is decided, so it holds even if this record fails. The history's next one will carry it.
 		next := h.settled(true)
-		if err := h.History.commitLocked(next, nil); err != nil {
+		if err := h.commitLocked(next, nil); err != nil {
 			h.library.options.Log.Warn("a rewrite is recorded only with its sandbox", "history", h.id, "error", err)
 			h.head.Store(next)
 		}

@@ -205,7 +205,7 @@ func (u *unpacker) describe(file string, e *Entry) error {
 	}
 	for name, value := range e.Xattrs {
 		// A volume holds larger attributes than ext4, which then says that it has no space.
-		switch err := unix.Lsetxattr(file, name, []byte(value), 0); err { //nolint:errorlint // It is a bare errno.
+		switch err := unix.Lsetxattr(file, name, []byte(value), 0); err {
 		case nil:
 		case unix.ENOTSUP, unix.EPERM, unix.ENOSPC, unix.E2BIG, unix.ERANGE:
 			u.Lost++

@@ -99,7 +99,7 @@ func planRestore(source, live *state, req client.RestoreRequest) (*edits, error)
 		switch {
 		case whole && adopting && r.Path == memories.Path:
 			continue
-		case whole && !adopting && isOwn(r.Route) && !(ok && isOwn(from)), whole && adopting && !ok:
+		case whole && !adopting && isOwn(r.Route) && (!ok || !isOwn(from)), whole && adopting && !ok:
 			continue // The route was added after the snapshot.
 		case !ok:
 			return nil, fault.NotFound.Errorf("%q has no route %s; name another snapshot or another path", source.ref, r.Path)
