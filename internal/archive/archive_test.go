@@ -115,6 +115,18 @@ func TestEveryTruncationIsRefusedAndEveryPaddingAccepted(t *testing.T) {
 	}
 }
 
+func TestASecondArchiveIsRefusedInAnyFormat(t *testing.T) {
+	plain, formats := encode(t, extremes()[1]), []Format{Tar, Gzip, Zstd}
+	for _, first := range formats {
+		for _, second := range formats {
+			_, err := decode(append(compressed(t, plain, first), compressed(t, plain, second)...))
+			if !errors.Is(err, fault.Usage) || !strings.Contains(err.Error(), "one at a time") {
+				t.Errorf("%s after %s: got %v", second, first, err)
+			}
+		}
+	}
+}
+
 // withChecksums mends every header, so that a changed one gets past its checksum to the parsers.
 func withChecksums(archive []byte) []byte {
 	archive = bytes.Clone(archive)

@@ -42,12 +42,17 @@ var fileTypes = map[byte]uint32{
 // FromTar reads an archive, plain or compressed with gzip or zstd. It fails unless the archive is whole.
 func FromTar(archive io.Reader) Source {
 	return func(visit func(*Entry) error) error {
-		plain, err := decompress(bufio.NewReaderSize(archive, bufferBytes))
+		in := bufio.NewReaderSize(archive, bufferBytes)
+		plain, err := decompress(in)
 		if err != nil {
 			return unreadable(err)
 		}
-		defer plain.Close()
-		return (&reader{in: plain}).each(visit)
+		err = (&reader{in: plain}).each(visit)
+		_ = plain.Close() // Reading it has told any failure.
+		if err != nil {
+			return err
+		}
+		return onlyPadding(in) // A decompressor stops at the end of its own stream.
 	}
 }
 
@@ -120,9 +125,13 @@ func (r *reader) end() error {
 	if !bytes.Equal(r.headers, zeros[:]) {
 		return unreadable(io.ErrUnexpectedEOF)
 	}
+	return onlyPadding(r.in)
+}
+
+func onlyPadding(in io.Reader) error {
 	block := make([]byte, len(zeros))
 	for padding := 0; padding < maxPadding; {
-		n, err := r.in.Read(block)
+		n, err := in.Read(block)
 		switch padding += n; {
 		case !bytes.Equal(block[:n], zeros[:n]):
 			padding = maxPadding
