@@ -79,7 +79,8 @@ func TestAPatchTurnsTheOldStateIntoTheNew(t *testing.T) {
 
 func TestAPatchNamesWhatItCannotPrint(t *testing.T) {
 	m := startMachine(t)
-	m.inside("demo", `printf 'secret\0' >binary; yes secret | head -c 5000000 >large; truncate -s 10G sparse; mkfifo fifo; mkdir .git; echo secret >.git/HEAD; echo text >text`)
+	m.inside("demo", `printf 'secret\0' >binary; yes secret | head -c 5000000 >large; truncate -s 10G sparse; mkfifo fifo; mkdir .git; echo secret >.git/HEAD; echo text >text
+		echo secret | tee GIT~1 '.git .' >'a\.git'; ln -s secret .gitmodules`)
 	patch := m.loam("diff", "demo@latest", "--patch")
 	wantMention(t, patch, "Binary file added: /workspace/binary", "Large file added: /workspace/large", "/workspace/sparse", "/workspace/fifo", "/workspace/.git/HEAD")
 	wantEqual(t, "content is printed", strings.Contains(patch, "secret"), false)

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-	"slices"
+	"regexp"
 	"strings"
 	"syscall"
 	"unicode"
@@ -37,12 +37,19 @@ type version struct{ name, mode, content string }
 
 const linkMode = "120000"
 
+// gitDirectory also has the spellings that Windows takes for .git, which git refuses everywhere.
+var gitDirectory = regexp.MustCompile(`(?i)(^|[/\\])(\.git|git~1)[. ]*($|[/\\:])`)
+
+func (v version) isGits() bool {
+	return gitDirectory.MatchString(v.name) || v.mode == linkMode && strings.EqualFold(path.Base(v.name), ".gitmodules")
+}
+
 // Patch returns the patch of a change, with its paths below root.
 func (t *Trees) Patch(c Change, root string) (patch Patch, err error) {
 	before := version{name: path.Join(root, cmp.Or(c.From, c.Path))[1:], mode: gitMode(c.Before)}
 	after := version{name: path.Join(root, c.Path)[1:], mode: gitMode(c.After)}
 	switch {
-	case slices.Contains(strings.Split(strings.ToLower(before.name+"/"+after.name), "/"), ".git"):
+	case before.isGits() || after.isGits():
 		return Patch{Omitted: insideGit}, nil
 	case c.Before.Exists() != (before.mode != "") || c.After.Exists() != (after.mode != ""):
 		return Patch{Omitted: specialFile}, nil
