@@ -3,6 +3,7 @@ package store
 import (
 	"encoding/binary"
 	"strings"
+	"unsafe"
 
 	"github.com/loamfs/loam/cas"
 	"github.com/loamfs/loam/internal/fault"
@@ -64,12 +65,11 @@ func (c *change) encode(out []byte) []byte {
 
 // decodeChange returns a change whose data points into record.
 func decodeChange(record []byte) (*change, error) {
-	in := wire.Reader{Rest: string(record)}
+	in := wire.Reader{Rest: unsafe.String(unsafe.SliceData(record), len(record))} // No string of it is kept.
 	c := &change{request: in.Fixed(8), result: in.Uvarint()}
 	c.totals = totals{Ino(in.Uvarint()), int64(in.Uvarint()), int64(in.Uvarint())}
 	for count := in.Uvarint(); count > 0 && !in.Failed; count-- {
 		key, deleted, value := in.Text(), in.Fixed(1) != 0, in.Text()
-		// The copy lets go of the rest of the record, which may be a megabyte of data.
 		both := strings.Clone(key + value)
 		c.rows = append(c.rows, row{both[:len(key)], rowValue{both[len(key):], deleted}})
 	}

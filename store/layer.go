@@ -85,6 +85,10 @@ func (l *layer) own(s span) span {
 	if s.isFresh() && s.start > 0 && len(s.data) < coalesceBytes/2 {
 		previous, ok := l.spans.Get(span{ino: s.ino, end: s.start})
 		if ok && previous.isFresh() && len(previous.data)+len(s.data) <= coalesceBytes {
+			if length := len(previous.data) + len(s.data); length > cap(previous.data) {
+				// append alone would grow by a quarter, and copy for nearly every write.
+				previous.data = append(make([]byte, 0, min(2*length, coalesceBytes)), previous.data...)
+			}
 			previous.data, previous.end = append(previous.data, s.data...), s.end
 			return previous
 		}

@@ -100,6 +100,7 @@ func TestAResentRequestTakesEffectOnceEvenPastASeal(t *testing.T) {
 	must(t, err)
 	f.snapshot()
 	f.crash()
+	f.ExpectResent([]uint64{7, 9})
 	if again, err := f.Create(Request{ID: 7, Resent: true}, Place{Root, "dir"}, spec); err != nil || again != first {
 		t.Fatalf("got inode %d, want %d: %v", again, first, err)
 	}
