@@ -203,7 +203,6 @@ func (md *model) interrupt(t *rapid.T) {
 	case "kill":
 		md.m.killWorker()
 	case "gc":
-		_, err := md.m.api().Collect(md.m.ctx, client.CollectRequest{})
-		check(t, err)
+		md.collect(t)
 	}
 }

@@ -73,14 +73,15 @@ func (m *Manager) createdBefore(req request) (bool, error) {
 
 // mountedBefore describes the mount that an earlier attempt made, as it is shown at dir.
 func (m *Manager) mountedBefore(ctx context.Context, first opened, dir string) (client.Mount, error) {
-	for _, mt := range m.mountsWhere(func(mt *mounted) bool { return mt.ID == first.Mount }) {
-		exposed, shown := mt.Dirs[dir]
-		if !shown {
-			exposed = mt.Exposed
-		}
-		return mt.describe(ctx, first.Source, exposed), nil
+	same := m.mountsWhere(func(mt *mounted) bool { return mt.ID == first.Mount })
+	if len(same) == 0 {
+		return client.Mount{}, fault.Conflict.Errorf("the mount that this idempotency key made has ended since; mount again with a new key")
 	}
-	return client.Mount{}, fault.Conflict.Errorf("the mount that this idempotency key made has ended since; mount again with a new key")
+	exposed, shown := same[0].Dirs[dir]
+	if !shown {
+		exposed = same[0].Exposed
+	}
+	return same[0].describe(ctx, first.Source, exposed), nil
 }
 
 // finishUnmount ends what is left of the mounts that an unmount set out to end. The caller has the name lock.
