@@ -11,6 +11,15 @@ type Settle func(ours, theirs string) string
 // Merge applies the changes of two sides to their base. Changes that overlap or
 // touch, and that differ, are a conflict, which settle replaces.
 func Merge(base, ours, theirs string, settle Settle) (merged string, conflicts int) {
+	return merge(base, ours, theirs, settle, false)
+}
+
+// Union is Merge, except that where both sides only added lines it keeps them all, ours first.
+func Union(base, ours, theirs string, settle Settle) (merged string, conflicts int) {
+	return merge(base, ours, theirs, settle, true)
+}
+
+func merge(base, ours, theirs string, settle Settle, union bool) (merged string, conflicts int) {
 	original := split(base)
 	sides := [2]*edited{newEdited(original, ours), newEdited(original, theirs)}
 	var out strings.Builder
@@ -35,6 +44,8 @@ func Merge(base, ours, theirs string, settle Settle) (merged string, conflicts i
 			out.WriteString(join(b))
 		case !touched[1] || slices.Equal(a, b):
 			out.WriteString(join(a))
+		case union && startsWith(a, original[start:at]) && startsWith(b, original[start:at]):
+			out.WriteString(unite(a, b))
 		default:
 			conflicts++
 			prefix, suffix := commonEnds(a, b)
@@ -46,6 +57,41 @@ func Merge(base, ours, theirs string, settle Settle) (merged string, conflicts i
 }
 
 func join(lines []string) string { return strings.Join(lines, "") }
+
+// sameLine overlooks the ending that a last line gets when another is added.
+func sameLine(a, b string) bool { return strings.TrimRight(a, "\r\n") == strings.TrimRight(b, "\r\n") }
+
+func startsWith(lines, start []string) bool {
+	return len(lines) >= len(start) && slices.EqualFunc(lines[:len(start)], start, sameLine)
+}
+
+// unite keeps once the lines that both start with, such as a heading.
+func unite(a, b []string) string {
+	common := 0
+	for common < min(len(a), len(b)) && sameLine(a[common], b[common]) {
+		common++
+	}
+	first, second := join(a), join(b[common:])
+	if second == "" {
+		return first
+	}
+	return ended(first, endingOf(first+second)) + second
+}
+
+// endingOf returns that of a text's first line.
+func endingOf(text string) string {
+	if first, _, ended := strings.Cut(text, "\n"); ended && strings.HasSuffix(first, "\r") {
+		return "\r\n"
+	}
+	return "\n"
+}
+
+func ended(text, ending string) string {
+	if text == "" || strings.HasSuffix(text, "\n") {
+		return text
+	}
+	return text + ending
+}
 
 // edited is one side of a merge, with the hunks that are still to be merged.
 type edited struct {
@@ -76,17 +122,8 @@ func (e *edited) take() int {
 
 // Markers keeps both sides of a conflict between git's markers, which end as the first line of like does.
 func Markers(ourLabel, theirLabel, like string) Settle {
-	ending := "\n"
-	if first, _, ended := strings.Cut(like, "\n"); ended && strings.HasSuffix(first, "\r") {
-		ending = "\r\n"
-	}
-	ended := func(text string) string {
-		if text == "" || strings.HasSuffix(text, "\n") {
-			return text
-		}
-		return text + ending
-	}
+	ending := endingOf(like)
 	return func(ours, theirs string) string {
-		return "<<<<<<< " + ourLabel + ending + ended(ours) + "=======" + ending + ended(theirs) + ">>>>>>> " + theirLabel + ending
+		return "<<<<<<< " + ourLabel + ending + ended(ours, ending) + "=======" + ending + ended(theirs, ending) + ">>>>>>> " + theirLabel + ending
 	}
 }

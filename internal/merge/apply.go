@@ -147,16 +147,16 @@ func (a *applier) makeFile(name string, s *step) (ino store.Ino, err error) {
 		return ino, err
 	}
 	if s.content == "" {
-		if err := a.writeMerged(ino, s); err != nil {
+		if err := a.writeMerged(name, ino, s); err != nil {
 			return ino, err
 		}
 	}
 	return ino, a.setAttributes(ino, s, side)
 }
 
-func (a *applier) writeMerged(ino store.Ino, s *step) error {
+func (a *applier) writeMerged(name string, ino store.Ino, s *step) error {
 	const block = 1 << 20
-	text, _, _, err := a.mergeText(s.versions)
+	text, _, _, err := a.mergeText(name, s.versions)
 	if err == nil {
 		err = a.draft.SetAttr(store.Request{}, ino, store.SetSize, store.Attr{})
 	}

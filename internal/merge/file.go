@@ -2,6 +2,9 @@ package merge
 
 import (
 	"cmp"
+	"path"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/loamfs/loam/internal/diff"
@@ -127,7 +130,7 @@ func (p *Plan) choose(v versions, same func(*store.Volume, store.Attr, *store.Vo
 }
 
 func (p *Plan) combineContent(name string, v versions) (Side, error) {
-	_, conflicts, isText, err := p.mergeText(v)
+	_, conflicts, isText, err := p.mergeText(name, v)
 	switch {
 	case err != nil:
 		return "", err
@@ -142,7 +145,7 @@ func (p *Plan) combineContent(name string, v versions) (Side, error) {
 }
 
 // mergeText runs again when the plan is applied, so that memory holds one file at a time.
-func (p *Plan) mergeText(v versions) (merged string, conflicts int, isText bool, err error) {
+func (p *Plan) mergeText(name string, v versions) (merged string, conflicts int, isText bool, err error) {
 	if v.source.Type() != syscall.S_IFREG || max(v.base.Size, v.source.Size, v.target.Size) > maxText {
 		return "", 0, false, nil
 	}
@@ -164,6 +167,10 @@ func (p *Plan) mergeText(v versions) (merged string, conflicts int, isText bool,
 			return ours
 		}
 	}
-	merged, conflicts = lines.Merge(texts[0], texts[1], texts[2], settle)
+	mergeLines := lines.Merge
+	if slices.Contains(p.options.KeepAdded, strings.ToLower(path.Ext(name))) {
+		mergeLines = lines.Union
+	}
+	merged, conflicts = mergeLines(texts[0], texts[1], texts[2], settle)
 	return merged, conflicts, true, nil
 }

@@ -32,6 +32,8 @@ type Options struct {
 	Prefer Side
 	// Markers settles conflicts in text by keeping both sides, and comes before Prefer.
 	Markers bool
+	// KeepAdded has the extensions of files in which lines that both sides added at one place are no conflict.
+	KeepAdded []string
 }
 
 // Reason is the kind of a conflict.
