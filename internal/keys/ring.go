@@ -32,6 +32,7 @@ type ownerName struct{ tenant, user string }
 type Ring struct {
 	dir    disk.Dir
 	master *Key
+	escrow Escrow // nil without a remote
 
 	// making serialises new keys, so that mu is never held across a write to disk.
 	making  sync.Mutex
@@ -42,24 +43,36 @@ type Ring struct {
 
 // Open reads the keys in dir. It makes a master key only if nothing is stored that would need an earlier one.
 func Open(dir disk.Dir, nothingStored bool) (*Ring, error) {
+	hasOwners, err := HasOwners(dir)
+	if err != nil {
+		return nil, err
+	}
+	master, err := openMaster(dir, nothingStored && !hasOwners)
+	if err != nil {
+		return nil, err
+	}
+	r := newRing(dir, master)
+	return r, r.loadAll()
+}
+
+// Reread returns the keys as the next start would find them.
+func (r *Ring) Reread() (*Ring, error) {
+	if r.escrow == nil {
+		return Open(r.dir, false)
+	}
+	again := newRing(r.dir, r.master)
+	return again, again.loadAll()
+}
+
+func newRing(dir disk.Dir, master *Key) *Ring {
+	return &Ring{dir: dir, master: master, byOwner: map[Owner]*Key{}, byName: map[ownerName]*Key{}}
+}
+
+func ownerFiles(dir disk.Dir) ([]string, error) {
 	files, err := dir.Names()
-	if err != nil {
-		return nil, err
-	}
-	files = slices.DeleteFunc(files, func(name string) bool {
+	return slices.DeleteFunc(files, func(name string) bool {
 		return name == masterFile || strings.HasSuffix(name, disk.TemporarySuffix)
-	})
-	master, err := openMaster(dir, nothingStored && len(files) == 0)
-	if err != nil {
-		return nil, err
-	}
-	ring := &Ring{dir: dir, master: master, byOwner: map[Owner]*Key{}, byName: map[ownerName]*Key{}}
-	for _, file := range files {
-		if err := ring.load(file); err != nil {
-			return nil, err
-		}
-	}
-	return ring, nil
+	}), err
 }
 
 func openMaster(dir disk.Dir, mayCreate bool) (*Key, error) {
@@ -90,66 +103,117 @@ func encodeMaster(secret []byte) []byte {
 	return slices.Concat(masterFormat.Header(), secret, check[:8])
 }
 
+func (r *Ring) loadAll() error {
+	files, err := ownerFiles(r.dir)
+	for i := 0; i < len(files) && err == nil; i++ {
+		err = r.load(files[i])
+	}
+	return err
+}
+
 func (r *Ring) load(file string) error {
-	path := r.dir.Path(file)
 	content, err := r.dir.ReadFile(file)
 	if err != nil {
 		return err
 	}
-	if err := ownerFormat.Check(path, content); err != nil {
+	key, _, err := unwrap(r.master, file, r.dir.Path(file), content)
+	if err != nil {
 		return err
-	}
-	plain, _ := r.master.Unseal(content[disk.HeaderSize:], []byte(file))
-	in := wire.Reader{Rest: string(plain)}
-	key := newKey([]byte(in.Take(secretSize)))
-	key.Owner, key.Tenant, key.User = Owner(in.Fixed(8)), in.Text(), in.Text()
-	if !in.Done() {
-		return fault.Damaged.Errorf("%s is damaged, or belongs to another master key: put it back from a backup", path)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.byOwner[key.Owner] = key
-	r.byName[ownerName{key.Tenant, key.User}] = key
+	if r.byOwner[key.Owner] == nil {
+		r.byOwner[key.Owner], r.byName[ownerName{key.Tenant, key.User}] = key, key
+	}
 	return nil
 }
 
-// Find returns the key of a user, or of the tenant if user is empty. It is nil if there is none.
-func (r *Ring) Find(tenant, user string) *Key {
+// keep needs making.
+func (r *Ring) keep(file string, content []byte) error {
+	if err := r.dir.Publish(file, content); err != nil {
+		return err
+	}
+	return r.load(file)
+}
+
+func (r *Ring) fileOf(tenant, user string) string {
+	token := r.master.Blind(tenant, user)
+	return hex.EncodeToString(token[:])
+}
+
+func (r *Ring) wrap(tenant, user string, plain []byte) (file string, content []byte) {
+	file = r.fileOf(tenant, user)
+	return file, append(ownerFormat.Header(), r.master.Seal(plain, []byte(file))...)
+}
+
+func unwrap(master *Key, file, path string, content []byte) (key *Key, plain []byte, err error) {
+	if err := ownerFormat.Check(path, content); err != nil {
+		return nil, nil, err
+	}
+	plain, _ = master.Unseal(content[disk.HeaderSize:], []byte(file))
+	in := wire.Reader{Rest: string(plain)}
+	key = newKey([]byte(in.Take(secretSize)))
+	key.Owner, key.Tenant, key.User = Owner(in.Fixed(8)), in.Text(), in.Text()
+	if !in.Done() {
+		return nil, nil, fault.Damaged.Errorf("%s is damaged, or belongs to another master key: put it back from a backup", path)
+	}
+	return key, plain, nil
+}
+
+func (r *Ring) named(tenant, user string) *Key {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.byName[ownerName{tenant, user}]
 }
 
+// Find returns the key of a user, or of the tenant if user is empty. It is nil if there is none, or none to be had.
+func (r *Ring) Find(tenant, user string) *Key {
+	if key := r.named(tenant, user); key != nil || r.escrow == nil {
+		return key
+	}
+	_ = r.fetch(r.fileOf(tenant, user)) // The escrow reports its own failures, and Ensure meets them again.
+	return r.named(tenant, user)
+}
+
 // Ensure is Find, but durably makes a key that is missing.
-func (r *Ring) Ensure(tenant, user string) (*Key, error) {
+func (r *Ring) Ensure(tenant, user string) (key *Key, err error) {
 	if key := r.Find(tenant, user); key != nil {
 		return key, nil
 	}
 	r.making.Lock()
 	defer r.making.Unlock()
-	if key := r.Find(tenant, user); key != nil {
+	if key := r.named(tenant, user); key != nil {
 		return key, nil
 	}
-	token := r.master.Blind(tenant, user)
-	file := hex.EncodeToString(token[:])
-	plain := wire.AppendText(wire.AppendText(random(secretSize+binary.Size(Owner(0))), tenant), user)
-	if err := r.dir.Publish(file, append(ownerFormat.Header(), r.master.Seal(plain, []byte(file))...)); err != nil {
-		return nil, err
+	file, content := r.wrap(tenant, user, wire.AppendText(wire.AppendText(random(secretSize+binary.Size(Owner(0))), tenant), user))
+	if r.escrow != nil {
+		content, err = r.deposit(file, content)
 	}
-	if err := r.load(file); err != nil {
-		return nil, err
+	if err == nil {
+		err = r.keep(file, content)
 	}
-	return r.Find(tenant, user), nil
+	return r.named(tenant, user), err
+}
+
+func (r *Ring) numbered(owner Owner) *Key {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return r.byOwner[owner]
 }
 
 // Of returns the key that stored data names.
 func (r *Ring) Of(owner Owner) (*Key, error) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	if key := r.byOwner[owner]; key != nil {
-		return key, nil
+	key := r.numbered(owner)
+	if key == nil && r.escrow != nil {
+		if err := r.fetchOwner(owner); err != nil {
+			return nil, err
+		}
+		key = r.numbered(owner)
 	}
-	return nil, fault.Damaged.Errorf("the key of owner %s is missing from %s", owner, r.dir.Path(""))
+	if key == nil {
+		return nil, fault.Damaged.Errorf("the key of owner %s is missing from %s", owner, r.dir.Path(""))
+	}
+	return key, nil
 }
 
 // All returns every key.
