@@ -33,6 +33,7 @@ type Book struct {
 	catalog *Catalog
 	owner   *keys.Key
 	id      StreamID
+	replica replica
 
 	// updating serialises updates, and appending guards log. Take them in this order, and before mu.
 	updating  sync.Mutex

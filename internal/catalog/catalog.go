@@ -36,6 +36,8 @@ var errReset = errors.New("the index failed and is being rebuilt: try again")
 type Catalog struct {
 	// Dropped, if set before the first update, is told each fact's value once it can no longer be read.
 	Dropped func(value []byte)
+	// Remote is set before any book is used, if the home has one.
+	Remote *Remote
 
 	path    string
 	streams disk.Dir

@@ -15,6 +15,9 @@ const workshop = "rewriting"
 // Rewrite replaces a damaged stream with the index's copy of its facts. It fails,
 // and changes nothing, unless that copy is whole and has the stream's last record.
 func (b *Book) Rewrite() error {
+	if b.catalog.Remote != nil {
+		return fault.Damaged.Errorf("the index cannot tell which of its records the bucket has")
+	}
 	b.updating.Lock()
 	defer b.updating.Unlock()
 	behind := b.reading(func() error { return nil })

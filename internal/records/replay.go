@@ -60,9 +60,12 @@ func (l *Log) Replay(from int64, visit Visitor) error {
 }
 
 // Verify passes every record and changes nothing. Another Log of the same file may be appending.
-func (l *Log) Verify(visit Visitor) error {
+func (l *Log) Verify(visit Visitor) error { return l.VerifyFrom(0, visit) }
+
+// VerifyFrom is Verify from an offset on.
+func (l *Log) VerifyFrom(from int64, visit Visitor) error {
 	size, err := l.dir.Size(l.name)
-	if err != nil || size == 0 {
+	if err != nil || size <= from {
 		return err
 	}
 	file, err := l.dir.Open(l.name)
@@ -73,7 +76,7 @@ func (l *Log) Verify(visit Visitor) error {
 		return err
 	}
 	defer file.Close()
-	r := reader{log: l, visit: visit}
+	r := reader{log: l, visit: visit, end: from}
 	// A frame that was half written when it was read may since have got its mark. Damage stays where it is.
 	for stuck := int64(-1); stuck != r.end; {
 		stuck = r.end
