@@ -23,64 +23,71 @@ linters:
       # every file but those of the rows above it. internal/fault lies below them all.
       rules:
         daemon:
-          files: [$all, "!**/{loam,crashtest}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/daemon
         api:
-          files: [$all, "!**/{loam,crashtest,daemon}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/api
         artifact:
-          files: [$all, "!**/{loam,crashtest,daemon,api}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/artifact
         sandbox:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/sandbox
         connection:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/connection
             - pkg: github.com/loamfs/loam/internal/volumeplugin
-            - pkg: github.com/loamfs/loam/internal/merge
             - pkg: github.com/loamfs/loam/internal/transcript
             - pkg: github.com/loamfs/loam/internal/operation
+        snapshot:
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,transcript,operation}/*.go"]
+          deny:
+            - pkg: github.com/loamfs/loam/snapshot
+        merge:
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,transcript,operation,snapshot}/*.go"]
+          deny:
+            - pkg: github.com/loamfs/loam/internal/merge
         fs:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,snapshot}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/fs
-            - pkg: github.com/loamfs/loam/snapshot
             - pkg: github.com/loamfs/loam/internal/diff
             - pkg: github.com/loamfs/loam/internal/fill
             - pkg: github.com/loamfs/loam/internal/scan
             - pkg: github.com/loamfs/loam/internal/runner
             - pkg: github.com/loamfs/loam/internal/bisect
         store:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/store
             - pkg: github.com/loamfs/loam/internal/mount
             - pkg: github.com/loamfs/loam/internal/external
         tree:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/tree
             - pkg: github.com/loamfs/loam/internal/journal
         cas:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest}/*.go", "!**/cas/*_test.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest}/*.go", "!**/cas/*_test.go"]
           deny:
             - pkg: github.com/loamfs/loam/cas
         catalog:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/catalog
         records:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/records
+            - pkg: github.com/loamfs/loam/internal/cluster
         client:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,integration,bench,s3test}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,cluster,integration,bench,s3test}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/client
             - pkg: github.com/loamfs/loam/policy
@@ -89,7 +96,7 @@ linters:
             - pkg: github.com/loamfs/loam/internal/supervisor
             - pkg: github.com/loamfs/loam/internal/objects
         disk:
-          files: [$all, "!**/{loam,crashtest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,integration,bench,s3test,client,policy,keys,ref,supervisor,objects,simdisk}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,cluster,integration,bench,s3test,client,policy,keys,ref,supervisor,objects,simdisk}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/disk
             - pkg: github.com/loamfs/loam/internal/wire

@@ -30,9 +30,12 @@ const (
 type Audit struct {
 	// Flaws is by the path of the pack.
 	Flaws map[string]*Flaw
+	// Outage must be set if the store has a bucket. It is told when that fails, after which the flaws mean nothing.
+	Outage func(error)
 
 	store    *Store
 	readData bool
+	cutOff   bool // by an outage
 	verdicts map[shortID]verdict
 	misfiled []Ref
 	sizes    map[packID]int64 // as the disk has them
@@ -56,6 +59,9 @@ func (a *Audit) Sound(ref Ref) bool {
 	if err != nil {
 		a.Lose(ref, err)
 		return false
+	}
+	if s.remote != nil {
+		return a.soundWithBucket(key, ref)
 	}
 	indexed, found := s.locate(key, ref.id)
 	if !found {
@@ -99,7 +105,7 @@ func (a *Audit) verify(key *keys.Key, ref Ref) (err error) {
 }
 
 func (a *Audit) flaw(ref Ref, cause error) *Flaw {
-	path := a.store.dir.Path(packName(ref.owner, a.store.follow(ref).hint.pack))
+	path := a.store.where(a.store.follow(ref))
 	if a.Flaws[path] == nil {
 		if errors.Is(cause, io.EOF) || errors.Is(cause, fs.ErrNotExist) {
 			cause = fault.Damaged.Errorf("it is missing or cut short")
@@ -111,6 +117,10 @@ func (a *Audit) flaw(ref Ref, cause error) *Flaw {
 
 // Lose records that a blob is of no use.
 func (a *Audit) Lose(ref Ref, cause error) {
+	if errors.Is(cause, fault.Unreachable) {
+		a.cutOff = true
+		a.Outage(cause)
+	}
 	a.verdicts[ref.id.short()] = judgedLost
 	a.flaw(ref, cause).Lost++
 }

@@ -17,6 +17,7 @@ type Status struct {
 	RemoteBytesRead       int64         `json:"remote_bytes_read" doc:"Zero for a home with no remote."`
 	RemoteBytesPrefetched int64         `json:"remote_bytes_prefetched" doc:"Zero for a home with no remote."`
 	Mounts                []MountStatus `json:"mounts" doc:"Of the caller's tenant."`
+	Remote                *RemoteStatus `json:"remote,omitempty"`
 }
 
 // MountStatus describes one mounted sandbox or snapshot.

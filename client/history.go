@@ -14,6 +14,7 @@ type SnapshotRequest struct {
 	Name      string            `json:"name,omitempty" doc:"Without one the snapshot is automatic."`
 	Labels    map[string]string `json:"labels,omitempty"`
 	IfChanged bool              `json:"if_changed,omitempty" doc:"Return the latest snapshot if nothing changed since. A name or labels always make a new one."`
+	Wait      Wait              `json:"wait,omitempty" enum:"local,remote" doc:"With remote, return once the bucket has the snapshot."`
 }
 
 // Snapshot is an immutable state of a sandbox, a drive or a user's memories.

@@ -56,6 +56,7 @@ type Options struct {
 	AWS       AWS               `json:"aws,omitzero" required:"false" doc:"The credentials of this mount's s3 routes. They are never stored."`
 	Memories  MemoriesMode      `json:"memories,omitempty" enum:"shared,ro,fork"`
 	Ephemeral bool              `json:"ephemeral,omitempty" doc:"Remove the fresh sandbox when it is unmounted."`
+	Force     bool              `json:"force,omitempty" doc:"Take the sandbox and its drives over from another host."`
 	Trial     bool              `json:"trial,omitempty" doc:"With ephemeral and from: start as a fork does, with private copies of the shared volumes, as bisect does."`
 }
 
@@ -87,17 +88,19 @@ type Route struct {
 
 // Mount describes a mounted sandbox.
 type Mount struct {
-	Sandbox  string            `json:"sandbox"`
-	Snapshot string            `json:"snapshot,omitempty"`
-	User     string            `json:"user"`
-	Source   Source            `json:"source" enum:"live,resumed,snapshot,fresh"`
-	Dir      string            `json:"dir,omitempty"`
-	Owner    Owner             `json:"owner"`
-	Routes   []Route           `json:"routes" doc:"Parents come before the routes nested in them."`
-	Control  string            `json:"control" doc:"The directory with the sandbox's own socket and the loam binary, to bind at /run/loam."`
-	Flags    []string          `json:"flags" doc:"Arguments for docker or podman that bind the routes and the control directory."`
-	Env      map[string]string `json:"env"`
-	Image    string            `json:"image,omitempty"`
+	Sandbox   string            `json:"sandbox"`
+	Snapshot  string            `json:"snapshot,omitempty"`
+	User      string            `json:"user"`
+	Source    Source            `json:"source" enum:"live,resumed,snapshot,fresh"`
+	Dir       string            `json:"dir,omitempty"`
+	Owner     Owner             `json:"owner"`
+	Routes    []Route           `json:"routes" doc:"Parents come before the routes nested in them."`
+	Control   string            `json:"control" doc:"The directory with the sandbox's own socket and the loam binary, to bind at /run/loam."`
+	Flags     []string          `json:"flags" doc:"Arguments for docker or podman that bind the routes and the control directory."`
+	Env       map[string]string `json:"env"`
+	Image     string            `json:"image,omitempty"`
+	TakenOver []TakenOver       `json:"taken_over,omitempty"`
+	Unmerged  []string          `json:"unmerged,omitempty" doc:"Why shared volumes cannot be merged with other hosts' changes."`
 	Unsettled
 
 	Unavailable map[string]string `json:"unavailable,omitempty" doc:"The optional s3 routes that cannot be read, by path, with the reason."`
@@ -119,6 +122,7 @@ type UnmountRequest struct {
 type Unmounted struct {
 	Snapshot    string   `json:"snapshot" doc:"The id of the automatic snapshot. Empty if the sandbox stays mounted, is ephemeral or is a snapshot."`
 	StillShared []string `json:"still_shared" doc:"Shared routes that a container of this sandbox still has bound, and can use until it ends."`
+	Unmerged    []string `json:"unmerged,omitempty" doc:"Why shared volumes cannot be merged with other hosts' changes."`
 }
 
 // Entry is a sandbox or a drive.

@@ -9,6 +9,7 @@ import (
 type TurnRequest struct {
 	Sandbox string            `json:"sandbox"`
 	Labels  map[string]string `json:"labels,omitempty" doc:"Of the snapshot."`
+	Wait    Wait              `json:"wait,omitempty" enum:"local,remote" doc:"With remote, return once the bucket has the snapshot."`
 	Claims
 }
 
@@ -20,6 +21,7 @@ type Turn struct {
 	Artifacts          []Artifact `json:"artifacts" doc:"The outputs that differed from their newest version."`
 	Refused            []Refusal  `json:"refused" doc:"The outputs that were not promoted: the first 100."`
 	MoreRefused        int        `json:"more_refused,omitempty" doc:"How many more there were."`
+	Unmerged           []string   `json:"unmerged,omitempty" doc:"Why shared volumes cannot be merged with other hosts' changes."`
 }
 
 // Refusal says why an output was not promoted.

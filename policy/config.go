@@ -11,6 +11,9 @@ type Config struct {
 	Policy       string // path of the policy file
 	VolumePlugin string // path of the Docker plugin's socket
 	Group        string // who may use the host socket, beside the daemon's user
+	Remote       string // s3://BUCKET/PREFIX
+	KeyFile      string // path of the remote's secret
+	CacheBytes   int64  // how much of the remote is kept on this disk
 }
 
 // LoadConfig reads the home's config.toml, which need not exist. Relative
@@ -28,10 +31,13 @@ func LoadConfig(home string) (Config, error) {
 		return Config{}, err
 	}
 	var config Config
-	top := doc.top("policy", "volume_plugin", "group")
+	top := doc.top("policy", "volume_plugin", "group", "remote", "key_file", "cache_size")
 	read(top, "policy", &config.Policy, hostPath(home))
 	read(top, "volume_plugin", &config.VolumePlugin, hostPath(home))
 	read(top, "group", &config.Group, text)
+	read(top, "remote", &config.Remote, text)
+	read(top, "key_file", &config.KeyFile, hostPath(home))
+	read(top, "cache_size", &config.CacheBytes, size)
 	if doc.err != nil {
 		return Config{}, doc.err
 	}

@@ -85,6 +85,14 @@ func (h *History) dropCompanion(link Link) error {
 
 // Pin keeps a snapshot from going with the capped one that caused it, because something else now depends on it.
 func (h *History) Pin(id ID) error {
+	if s, err := h.Resolve(string(id)); err != nil || s.For == "" {
+		return err
+	}
+	release, err := h.Claim()
+	if err != nil {
+		return err
+	}
+	defer release()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s, err := h.Resolve(string(id))

@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/loamfs/loam/cas"
-	"github.com/loamfs/loam/internal/keys"
 	"github.com/loamfs/loam/store"
 )
 
@@ -112,9 +111,13 @@ func (l *Library) Check(ctx context.Context, options CheckOptions) (Checked, err
 }
 
 func (l *Library) inspect(ctx context.Context, readData bool) (*inspection, error) {
+	ctx, abort := context.WithCancelCause(ctx)
+	defer abort(nil)
 	in := &inspection{library: l, ctx: ctx, audit: l.blobs.BeginAudit(readData), damaged: map[cas.Name]*store.Damage{}}
+	in.audit.Outage = abort
 	in.keys()
 	_, err := l.survey(ctx, in.holding)
+	err = cmp.Or(context.Cause(ctx), err)
 	for file, flaw := range in.audit.Flaws {
 		if flaw.Lost > 0 {
 			in.problem(file, fmt.Errorf("%d of its blobs are needed and lost; the first: %w", flaw.Lost, flaw.Cause), remedyLost)
@@ -137,7 +140,7 @@ func (in *inspection) problem(file string, cause error, remedy string) {
 // keys reads them as the next start will.
 func (in *inspection) keys() {
 	known, dir := in.library.ring.All(), in.library.keys
-	ring, err := keys.Open(dir, false)
+	ring, err := in.library.ring.Reread()
 	for i := 0; i < len(known) && err == nil; i++ {
 		_, err = ring.Of(known[i].Owner)
 	}

@@ -44,6 +44,9 @@ type collection struct {
 // Collect frees the blobs that nothing needs, while all other work goes on. Any
 // failure in finding out what is needed ends it before anything is changed.
 func (l *Library) Collect(ctx context.Context, options CollectOptions) (Collected, error) {
+	if l.remote != nil {
+		return Collected{}, fault.Refused.Errorf("a home with a remote cannot be collected: other hosts may need what is in the bucket, and the cache here keeps to --cache-size by itself")
+	}
 	end, err := l.beginUpkeep(ctx)
 	if err != nil {
 		return Collected{}, err

@@ -91,6 +91,9 @@ func (c *cut) checkpoint() error {
 func (h *History) seal() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.replica {
+		return nil
+	}
 	cuts, err := cutLocked(h)
 	if err != nil {
 		return err

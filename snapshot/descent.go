@@ -17,6 +17,8 @@ type descent struct {
 	ForkPoint *forkPoint `cbor:"3,keyasint,omitempty"`
 	Prepared  *prepared  `cbor:"4,keyasint,omitempty"`
 	Picks     []Pick     `cbor:"5,keyasint,omitempty"`
+	// Agreed is the last that a branch has merged.
+	Agreed *agreement `cbor:"30,keyasint,omitempty"`
 }
 
 // forkPoint is what a fork began with. The fork holds it, so that it can be

@@ -26,6 +26,7 @@ type editedHistory struct {
 	out            *cas.Writer
 	parent, merged *Snapshot
 	picks          []Pick
+	agreed         *agreement
 }
 
 // editedVolume is one route's part in a rewrite.
@@ -115,6 +116,9 @@ func (h *editedHistory) headAfter() *head {
 	next := h.nextHead()
 	for _, v := range h.changed() {
 		next.Info.Volumes[v.name], next.Info.Changed, next.Unsaved = *v.next, time.Now(), true
+	}
+	if h.agreed != nil {
+		next.Descent.Agreed = h.agreed
 	}
 	if h.parent != nil {
 		next.Parent, next.Descent.Ancestry, next.Unsaved = h.parent.link(), h.parent.Ancestry, true

@@ -40,15 +40,23 @@ type History struct {
 	accounts []*store.Account
 	evicted  []*Snapshot // by a cap, with companions that may have to follow
 	closed   bool
+	replica  bool // another host may write it, and this one may not
+
+	tenure tenure
 }
 
 // Acquire opens a history's volumes, and keeps them open until Release.
 func (l *Library) Acquire(name Name) (*History, error) {
-	id, err := l.find(name)
+	id, err := l.findOrBranch(name)
 	if err != nil {
 		return nil, err
 	}
-	return l.AcquireID(id)
+	h, err := l.AcquireID(id)
+	if err != nil {
+		return nil, err
+	}
+	h.catchUp()
+	return h, nil
 }
 
 // AcquireID is Acquire by id.
@@ -104,7 +112,28 @@ func (l *Library) reference(id ID) (*History, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := h.loadHead(); err != nil {
+	if err = h.load(); err == nil {
+		err = h.refresh()
+	}
+	if err != nil {
+		h.unreference()
+		return nil, err
+	}
+	return h, nil
+}
+
+// referenceLastSeen is reference, but makes do in an outage with what this host has.
+func (l *Library) referenceLastSeen(id ID) (*History, error) {
+	h, err := l.referenceUnread(id)
+	if err != nil {
+		return nil, err
+	}
+	if err = h.load(); err == nil && l.remote != nil && l.remote.Failure() == nil {
+		if err = h.refresh(); errors.Is(err, fault.Unreachable) {
+			err = nil
+		}
+	}
+	if err != nil {
 		h.unreference()
 		return nil, err
 	}
@@ -180,7 +209,9 @@ func (h *History) close() error {
 
 func (h *History) closeLocked() (err error) {
 	for _, v := range *h.volumes.Swap(&map[string]*store.Volume{}) {
-		err = errors.Join(err, v.Close())
+		if v.Durable() {
+			err = errors.Join(err, v.Close())
+		}
 	}
 	if !h.closed {
 		h.retire(h.head.Load()) // The history may be being removed.
@@ -207,14 +238,11 @@ func (h *History) openVolumesLocked() error {
 	}
 	current, volumes := h.head.Load(), maps.Clone(*h.volumes.Load())
 	defer h.volumes.Store(&volumes)
-	for path, state := range current.Info.Volumes {
+	for path := range current.Info.Volumes {
 		if volumes[path] != nil {
 			continue
 		}
-		v, err := h.library.store.Open(store.Options{
-			State: state, Position: current.Journals[path], Journals: h.library.journals,
-			ID: h.volumeID(path), Key: h.key, Accounts: h.accounts, Seal: h.sealInBackground,
-		})
+		v, err := h.openVolumeLocked(path)
 		if errors.Is(err, fault.Damaged) {
 			return fmt.Errorf("%s cannot be opened: %w; \"loam check\" says what to do", path, err)
 		} else if err != nil {
@@ -223,6 +251,17 @@ func (h *History) openVolumesLocked() error {
 		volumes[path] = v
 	}
 	return nil
+}
+
+func (h *History) openVolumeLocked(path string) (*store.Volume, error) {
+	current := h.head.Load()
+	if h.replica {
+		return h.library.store.Inspect(current.Info.Volumes[path]), nil
+	}
+	return h.library.store.Open(store.Options{
+		State: current.Info.Volumes[path], Position: current.Journals[path], Journals: h.library.journals,
+		ID: h.volumeID(path), Key: h.key, Accounts: h.accounts, Seal: h.sealInBackground,
+	})
 }
 
 // Info describes the history as of its last record. The caller must not change its maps.
@@ -257,6 +296,11 @@ func (h *History) Unsaved() bool {
 
 // Configure durably replaces the settings, and adds the volumes that the history lacks.
 func (h *History) Configure(settings []byte, add map[string]store.State) error {
+	release, err := h.Claim()
+	if err != nil {
+		return err
+	}
+	defer release()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.configureLocked(settings, add)
@@ -267,6 +311,11 @@ func (h *History) EnsureVolume(path string) (v *store.Volume, err error) {
 	if v := h.Volume(path); v != nil {
 		return v, nil
 	}
+	release, err := h.Claim()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.Volume(path) == nil {
@@ -315,6 +364,9 @@ func (h *History) commitLocked(next *head, more func(*catalog.Tx) error) error {
 	if err := h.checkOpenLocked(); err != nil {
 		return err
 	}
+	if h.replica {
+		return fault.Conflict.Errorf("%s is not this host's to change; try again", next.Info.Name)
+	}
 	err := h.book.Update(func(tx *catalog.Tx) (err error) {
 		if more != nil {
 			err = more(tx)
@@ -324,6 +376,7 @@ func (h *History) commitLocked(next *head, more func(*catalog.Tx) error) error {
 	})
 	if err == nil {
 		h.retire(h.head.Swap(next))
+		h.tenure.under(func() { h.tenure.commits++ })
 	}
 	return err
 }

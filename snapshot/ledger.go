@@ -25,13 +25,13 @@ func (l *Library) Ledger(tenant, user string) (*Ledger, error) {
 	if err != nil {
 		return nil, err
 	}
-	return l.ledgerOf(key), nil
+	return l.current(key), nil
 }
 
 // FindLedger is Ledger, but makes no key for an owner who has none: it returns nil.
 func (l *Library) FindLedger(tenant, user string) *Ledger {
 	if key := l.ring.Find(tenant, user); key != nil {
-		return l.ledgerOf(key)
+		return l.current(key)
 	}
 	return nil
 }
@@ -41,7 +41,7 @@ func (l *Library) FindLedger(tenant, user string) *Ledger {
 func (l *Library) OwnerLedger(tenant string, id ID) (*Ledger, error) {
 	if _, owner, err := id.stream(); err == nil {
 		if key, err := l.ring.Of(owner); err == nil && key.Tenant == tenant {
-			return l.ledgerOf(key), nil
+			return l.current(key), nil
 		}
 	}
 	return nil, fault.NotFound.Errorf("nothing has that id")
@@ -73,8 +73,12 @@ func (l *Library) ledgerOf(key *keys.Key) *Ledger {
 	return l.ledgers[key.Owner]
 }
 
-// Update runs change alone, and makes what it did durable as one record.
-func (l *Ledger) Update(change func(*LedgerTx) error) error { return l.book.Update(change) }
+// Update runs change alone, and makes what it did durable as one record. With a remote it waits
+// for the bucket, and runs change again if another host was quicker, so change must start afresh.
+func (l *Ledger) Update(change func(*LedgerTx) error) error { return l.book.Share(change) }
+
+// Refresh takes in what other hosts have added since the request began.
+func (l *Ledger) Refresh() error { return l.book.Refresh() }
 
 // Get decodes a fact into value and reports whether there is one.
 func (l *Ledger) Get(table, group, key string, value any) (bool, error) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/loamfs/loam/cas"
 	"github.com/loamfs/loam/internal/catalog"
+	"github.com/loamfs/loam/internal/cluster"
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/keys"
 	"github.com/loamfs/loam/store"
@@ -28,6 +29,9 @@ type Options struct {
 	UserQuota, TenantQuota int64
 	// Device, if not nil, holds everything but the lock and the index.
 	Device disk.Device
+	// Remote names the bucket, unless the home remembers it or has none. CacheBytes bounds what is kept of it.
+	Remote     cluster.Config
+	CacheBytes int64
 }
 
 // Library is everything that one home stores. It is safe for concurrent use.
@@ -38,6 +42,7 @@ type Library struct {
 	index    *catalog.Catalog
 	blobs    *cas.Store
 	store    *store.Store
+	remote   *remote // nil if the home has none
 	closers  []func() error
 	home     disk.Dir
 	keys     disk.Dir
@@ -85,19 +90,19 @@ func (l *Library) open(home disk.Dir) error {
 	if err != nil {
 		return err
 	}
-	if l.ring, err = keys.Open(l.keys, len(stored) == 0); err != nil {
+	if err := l.openKeys(len(stored) == 0); err != nil {
 		return err
 	}
 	if l.index, err = catalog.Open(home.Path("index"), streams, l.options.Log); err != nil {
 		return err
 	}
 	l.closers = append(l.closers, l.index.Close)
-	if l.blobs, err = cas.Open(packs.ForPacks(), l.ring, l.index, l.options.Log); err != nil {
+	if l.blobs, err = l.openBlobs(packs.ForPacks()); err != nil {
 		return err
 	}
 	l.closers = append(l.closers, l.blobs.Close)
 	l.store, l.index.Dropped = store.New(l.blobs), l.blobs.Retire
-	return nil
+	return l.resumeRemote()
 }
 
 // SealAll seals every open volume, so that the next start has little to replay.
@@ -116,6 +121,10 @@ func (l *Library) openHistories() []*History {
 
 // Close closes the store. What is not sealed stays in the journals.
 func (l *Library) Close() (err error) {
+	if l.remote != nil {
+		l.remote.Close()
+		l.remote.running.Wait()
+	}
 	if l.closers != nil {
 		l.upkeep <- struct{}{} // For good: a collection would take a closed history for a removed one.
 	}

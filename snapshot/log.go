@@ -116,6 +116,11 @@ func (h *History) RemoveSnapshot(id ID) error { return h.RemoveSnapshotOnce(id, 
 
 // RemoveSnapshotOnce is RemoveSnapshot with a receipt, whose outcome is nil.
 func (h *History) RemoveSnapshotOnce(id ID, once Once) error {
+	release, err := h.Claim()
+	if err != nil {
+		return err
+	}
+	defer release()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s, err := h.Resolve(string(id))

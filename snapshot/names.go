@@ -3,7 +3,6 @@ package snapshot
 import (
 	"cmp"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/loamfs/loam/cas"
@@ -41,6 +40,9 @@ type Spec struct {
 	// Once, if set, notes Outcome in the tenant's ledger with the birth.
 	Once    Once
 	Outcome any
+
+	// rescued says that the origin is of a history that another host has taken over.
+	rescued bool
 }
 
 func (n Name) missing() error { return fault.NotFound.Errorf("there is no %s %q", n.Kind, n.Name) }
@@ -48,6 +50,9 @@ func (n Name) missing() error { return fault.NotFound.Errorf("there is no %s %q"
 func (n Name) taken() error {
 	return fault.Conflict.Errorf("%s %q exists already: choose another name", n.Kind, n.Name)
 }
+
+// ErrInUse refuses to remove a history that is open on this host.
+var ErrInUse = fault.Conflict.Errorf("it is in use: unmount it first")
 
 // Create makes histories of one tenant, all or none. A state is shared if it is
 // the owner's or the tenant's, and copied under the owner's key if not.
@@ -72,6 +77,11 @@ func (l *Library) Create(specs ...Spec) error {
 			return err
 		}
 	}
+	if l.remote != nil {
+		if err := l.sendOrigins(specs); err != nil {
+			return err
+		}
+	}
 	l.naming.Lock()
 	defer l.naming.Unlock()
 	refund, err := l.chargeLocked(specs)
@@ -80,10 +90,11 @@ func (l *Library) Create(specs ...Spec) error {
 	}
 	err = l.ledgerOf(tenant).Update(func(tx *LedgerTx) error {
 		for i, spec := range specs {
-			if taken, err := tx.Get(tableName, string(spec.Name.Kind), spec.Name.Name, new(ID)); err != nil || taken {
+			group, key := l.filing(spec.Name)
+			if taken, err := tx.Get(tableName, group, key, new(ID)); err != nil || taken {
 				return cmp.Or(err, spec.Name.taken())
 			}
-			tx.Put(tableName, string(spec.Name.Kind), spec.Name.Name, births[i].ID)
+			tx.Put(tableName, group, key, births[i].ID)
 			tx.Put(tableBirth, "", string(births[i].ID), births[i])
 			spec.Once.Note(tx, spec.Outcome)
 		}
@@ -129,14 +140,23 @@ func (l *Library) prepare(spec Spec, copies map[adoption]store.State) (birth, er
 	if err != nil {
 		return birth{}, err
 	}
-	encoded, err := catalog.Marshal(head{Info: info, Parent: spec.Origin, Unsaved: true, Descent: from})
+	first := head{Info: info, Parent: spec.Origin, Unsaved: true, Descent: from}
+	if err := l.branchOff(&first); err != nil {
+		return birth{}, err
+	}
+	encoded, err := catalog.Marshal(first)
 	return birth{info.ID, key.Seal(encoded, []byte(info.ID))}, err
 }
 
 func (l *Library) find(name Name) (id ID, err error) {
 	found := false
 	if tenant := l.ring.Find(name.Tenant, ""); tenant != nil {
-		found, err = l.ledgerOf(tenant).Get(tableName, string(name.Kind), name.Name, &id)
+		group, key := l.filing(name)
+		found, err = l.ledgerOf(tenant).Get(tableName, group, key, &id)
+		// No other host can change the name of this one's branch, or of what it holds.
+		if l.remote != nil && err == nil && (!found || !l.isBranched(name) && !l.remote.holds(id)) {
+			found, err = l.current(tenant).Get(tableName, group, key, &id)
+		}
 	}
 	if err == nil && !found {
 		err = name.missing()
@@ -147,7 +167,11 @@ func (l *Library) find(name Name) (id ID, err error) {
 // firstHead returns the head that a history was made with, or fault.NotFound once it is removed.
 func (l *Library) firstHead(key *keys.Key, id ID) (first head, err error) {
 	var b birth
-	found, err := l.ledgerOf(l.ring.Find(key.Tenant, "")).Get(tableBirth, "", string(id), &b)
+	tenant := l.ring.Find(key.Tenant, "")
+	found, err := l.ledgerOf(tenant).Get(tableBirth, "", string(id), &b)
+	if err == nil && !found && l.remote != nil {
+		found, err = l.current(tenant).Get(tableBirth, "", string(id), &b)
+	}
 	if err != nil || !found {
 		return first, cmp.Or(err, fault.NotFound.Errorf("sandbox or drive %s has been removed", id))
 	}
@@ -162,63 +186,24 @@ func (b birth) open(key *keys.Key) (first head, err error) {
 	return first, catalog.Unmarshal(encoded, &first)
 }
 
-// Stat describes a history without opening its volumes.
-func (l *Library) Stat(name Name) (Info, error) {
-	id, err := l.find(name)
-	if err != nil {
-		return Info{}, err
-	}
-	return l.statID(id)
-}
-
-func (l *Library) statID(id ID) (Info, error) {
-	h, err := l.reference(id)
-	if err != nil {
-		return Info{}, err
-	}
-	defer h.unreference()
-	return h.Info(), nil
-}
-
-// List describes a tenant's histories, by kind and name. One that is damaged is
-// logged and left out, so that it does not hide the rest.
-func (l *Library) List(tenant string) ([]Info, error) {
-	key := l.ring.Find(tenant, "")
-	if key == nil {
-		return nil, nil
-	}
-	var infos []Info
-	err := l.ledgerOf(key).Scan(tableBirth, "", func(decode func(any) error) error {
-		var b birth
-		if err := decode(&b); err != nil {
-			return err
-		}
-		switch info, err := l.statID(b.ID); {
-		case err == nil:
-			infos = append(infos, info)
-		case errors.Is(err, fault.Damaged):
-			l.options.Log.Error("cannot list a history", "history", b.ID, "error", err)
-		case !errors.Is(err, fault.NotFound):
-			return err
-		}
-		return nil
-	})
-	slices.SortFunc(infos, func(a, b Info) int {
-		return cmp.Or(cmp.Compare(a.Name.Kind, b.Name.Kind), cmp.Compare(a.Name.Name, b.Name.Name))
-	})
-	return infos, err
-}
-
 // Remove deletes a history with its snapshots. Its forks go on, and its blobs stay in their packs.
 func (l *Library) Remove(name Name) error { return l.RemoveOnce(name, "", nil) }
 
 // RemoveOnce is Remove, and notes the outcome in the tenant's ledger with the removal.
 func (l *Library) RemoveOnce(name Name, once Once, outcome any) error {
+	fenced, done, err := l.fenceRemoval(name)
+	if err != nil {
+		return err
+	}
+	defer done()
 	l.naming.Lock()
 	defer l.naming.Unlock()
 	id, err := l.find(name)
 	if err != nil {
 		return err
+	}
+	if fenced != "" && id != fenced {
+		return name.missing()
 	}
 	h, err := l.referenceDamaged(id)
 	if err != nil {
@@ -232,9 +217,13 @@ func (l *Library) RemoveOnce(name Name, once Once, outcome any) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.acquired.Load() > 0 {
-		return fault.Conflict.Errorf("%s %q is in use: unmount it first", name.Kind, name.Name)
+		return ErrInUse
 	}
 	err = l.ledgerOf(l.ring.Find(name.Tenant, "")).Update(func(tx *LedgerTx) error {
+		// Another host may have removed it, and given the name to another.
+		if found, err := tx.Get(tableBirth, "", string(id), new(birth)); err != nil || !found {
+			return cmp.Or(err, name.missing())
+		}
 		tx.Delete(tableName, string(name.Kind), name.Name)
 		tx.Delete(tableBirth, "", string(id))
 		once.Note(tx, outcome)

@@ -42,15 +42,13 @@ func (l *Library) accountsLocked(key *keys.Key) (accounts []*store.Account, err 
 			continue
 		}
 		if l.accounts[owner.Owner] == nil {
-			infos, err := l.List(owner.Tenant)
+			infos, err := l.listOf(owner)
 			if err != nil {
 				return nil, err
 			}
 			account := &store.Account{Limit: limit}
 			for _, info := range infos {
-				if owner.User == "" || owner.User == info.User {
-					account.Used.Add(bytesIn(info.Volumes))
-				}
+				account.Used.Add(bytesIn(info.Volumes))
 			}
 			l.accounts[owner.Owner] = account
 		}

@@ -27,6 +27,9 @@ type Rewrite struct {
 	// Once has Outcome's value noted in the record that decides the rewrite.
 	Once    Once
 	Outcome func(Rewritten) any
+
+	// spareOpen refuses to replace a file that a process holds.
+	spareOpen bool
 }
 
 // Rewritten is the result of a rewrite.
@@ -42,6 +45,11 @@ type Rewritten struct {
 // Rewrite changes live volumes, mounted or not. When it returns, no open or listing sees the earlier state.
 func (h *History) Rewrite(rw Rewrite) (result Rewritten, err error) {
 	histories := h.inLockOrder(rw.With)
+	release, err := claimAll(histories)
+	if err != nil {
+		return result, err
+	}
+	defer release()
 	if err := flush(histories); err != nil {
 		return result, err
 	}
@@ -62,6 +70,11 @@ func (h *History) Rewrite(rw Rewrite) (result Rewritten, err error) {
 	}
 	for _, step := range []func() error{e.holdLocked, func() error { return rw.Edit(e) }, e.plan} {
 		if err := step(); err != nil {
+			return result, err
+		}
+	}
+	if rw.spareOpen {
+		if err := e.checkNoneOpen(); err != nil {
 			return result, err
 		}
 	}
@@ -208,7 +221,7 @@ func (e *Edit) commitLocked(undo Link, note func(*catalog.Tx)) error {
 // settleLocked finishes or forgets a shared history's part in a rewrite that a crash interrupted.
 func (h *History) settleLocked() error {
 	part := h.head.Load().Descent.Prepared
-	if part == nil {
+	if part == nil || h.replica {
 		return nil
 	}
 	var decision ID

@@ -44,6 +44,11 @@ func (h *History) Snapshot(request Request) (Snapshot, error) {
 		return s, err
 	}
 	histories := h.inLockOrder(request.With)
+	release, err := claimAll(histories)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	defer release()
 	if err := flush(histories); err != nil {
 		return Snapshot{}, err
 	}

@@ -110,7 +110,7 @@ type surveyor struct {
 
 // ledger visits an owner's own stream, and the histories that it lists.
 func (s *surveyor) ledger(key *keys.Key) (*holding, error) {
-	held := &holding{key: key, book: s.library.ledgerOf(key).book}
+	held := &holding{key: key, book: s.library.current(key).book}
 	held.stream = held.book.ID()
 	held.facts, held.failure = held.book.Facts()
 	s.seen[held.stream] = true
@@ -144,7 +144,10 @@ func (s *surveyor) history(id ID) error {
 	first, err := s.library.firstHead(h.key, id)
 	held.name = first.Info.Name
 	if err == nil {
-		err = h.loadHead()
+		err = h.load()
+	}
+	if err == nil {
+		err = h.refresh()
 	}
 	if err == nil {
 		err = s.readJournals(held)
@@ -154,6 +157,8 @@ func (s *surveyor) history(id ID) error {
 	}
 	if held.failure = err; errors.Is(err, fault.NotFound) {
 		return nil
+	} else if errors.Is(err, fault.Unreachable) {
+		return err
 	}
 	return s.visit(held)
 }
@@ -167,7 +172,7 @@ func (s *surveyor) readJournals(held *holding) error {
 	for route := range held.head.Info.Volumes {
 		// A newer segment names only chunks that have been alive since the survey began.
 		volume := h.volumeID(route)
-		if s.segments[volume] == nil {
+		if s.segments[volume] == nil || h.replica {
 			continue
 		}
 		delete(s.segments, volume)

@@ -2,7 +2,9 @@ package snapshot
 
 import (
 	"encoding/hex"
+	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/loamfs/loam/internal/catalog"
@@ -33,6 +35,8 @@ type Name struct {
 	Name   string `cbor:"3,keyasint"`
 }
 
+func (n Name) String() string { return fmt.Sprintf("%s %q", n.Kind, n.Name) }
+
 // ID is the opaque id of a history, a lineage or a snapshot.
 type ID string
 
@@ -49,6 +53,9 @@ func (id ID) stream() (stream catalog.StreamID, owner keys.Owner, err error) {
 	number, err := strconv.ParseUint(string(id[:len(id)/2]), 16, 64)
 	return catalog.StreamID(decoded), keys.Owner(number), err
 }
+
+// isLedger reports whether a stream's id is that of an owner's own.
+func (id ID) isLedger() bool { return strings.Trim(string(id[len(id)/2:]), "0") == "" }
 
 // Link points to a snapshot of any history.
 type Link struct {
@@ -72,6 +79,8 @@ type Info struct {
 	Volumes map[string]store.State `cbor:"9,keyasint"`
 	// Latest is the newest snapshot, if there is one.
 	Latest ID `cbor:"10,keyasint,omitempty"`
+	// Host is the id of the host whose branch of a shared volume this is.
+	Host string `cbor:"30,keyasint,omitempty"`
 }
 
 // head is all that opening a history needs. Each record carries a whole one, so

@@ -10,7 +10,9 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/daemon"
+	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/policy"
 )
 
 func daemonCommands() []command {
@@ -22,6 +24,9 @@ func daemonCommands() []command {
 				option("policy", "read routes, quotas and limits from `FILE`"),
 				option("volume-plugin", "serve Docker's volume plugin protocol on `SOCKET`"),
 				option("group", "let the members of `GROUP` use the host socket"),
+				option("remote", "share everything with other hosts through `s3://BUCKET/PREFIX`"),
+				option("key-file", "the remote's secret is in `FILE`, which is generated for an empty prefix"),
+				option("cache-size", "keep at most `N` bytes of the remote on this disk: 10GiB by default"),
 			},
 			subcommands: []command{
 				{name: "stop", summary: "unmount every sandbox and end the daemon", example: "loam daemon stop", action: withDaemon(stop)},
@@ -35,12 +40,21 @@ func daemonCommands() []command {
 
 func serve(in *invocation) error {
 	options, err := in.location()
-	policy, policyErr := in.path("policy")
+	rules, policyErr := in.path("policy")
 	plugin, pluginErr := in.path("volume-plugin")
-	if err := cmp.Or(err, policyErr, pluginErr); err != nil {
+	keyFile, keyErr := in.path("key-file")
+	if err := cmp.Or(err, policyErr, pluginErr, keyErr); err != nil {
 		return err
 	}
-	options.Policy, options.VolumePlugin, options.Group = policy, plugin, in.String("group")
+	options.Policy, options.VolumePlugin, options.Group = rules, plugin, in.String("group")
+	if options.Remote, options.KeyFile = in.String("remote"), keyFile; in.IsSet("remote") && options.Remote == "" {
+		return fault.Usage.Errorf("--remote is empty; write s3://BUCKET/PREFIX, or leave it out")
+	}
+	if in.IsSet("cache-size") {
+		if options.CacheBytes, err = policy.ParseSize(in.String("cache-size")); err != nil {
+			return err
+		}
+	}
 	if !in.Bool("detach") {
 		return daemon.Run(options)
 	}
@@ -80,6 +94,7 @@ func status(in *invocation, c *client.Client) error {
 		p.row("version", status.Version)
 		p.linef("processes\tsupervisor %d, worker %d", status.SupervisorPID, status.WorkerPID)
 		p.row("stored", size(status.StoredBytes))
+		p.remote(status)
 		p.linef("mounts\t%d", len(status.Mounts))
 		if len(status.Mounts) > 0 {
 			p.linef("\nSANDBOX\tUSER\tRUNS\tSINCE\tDIRECTORY")

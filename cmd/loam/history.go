@@ -18,7 +18,7 @@ func historyCommands() []command {
 	return append([]command{
 		{
 			name: "snapshot", operands: "REF [NAME]", summary: "take a snapshot", example: "loam snapshot demo before-refactor", action: withDaemon(takeSnapshot),
-			flags: []cli.Flag{repeatable("label", "label it with `KEY=VALUE`"), toggle("if-changed", "with no name or label, give the latest snapshot if nothing changed since")},
+			flags: []cli.Flag{repeatable("label", "label it with `KEY=VALUE`"), toggle("if-changed", "with no name or label, give the latest snapshot if nothing changed since"), waitFlag()},
 		},
 		{
 			name: "fork", operands: "REF NEW", summary: "make a copy-on-write copy of a sandbox or a drive", example: "loam fork demo@before-refactor try --count 8", action: withDaemon(fork),
@@ -47,10 +47,11 @@ func historyCommands() []command {
 
 func takeSnapshot(in *invocation, c *client.Client) error {
 	labels, err := ref.ParsePairs("label", in.StringSlice("label"))
-	if err != nil {
+	wait, waitErr := in.localOrRemote("wait")
+	if err := cmp.Or(err, waitErr); err != nil {
 		return err
 	}
-	taken, err := c.Snapshot(in.ctx, client.SnapshotRequest{Ref: in.operand(0), Name: in.operand(1), Labels: labels, IfChanged: in.Bool("if-changed")})
+	taken, err := c.Snapshot(in.ctx, client.SnapshotRequest{Ref: in.operand(0), Name: in.operand(1), Labels: labels, IfChanged: in.Bool("if-changed"), Wait: client.Wait(wait)})
 	if err != nil {
 		return err
 	}

@@ -34,13 +34,14 @@ func openFlags(own ...cli.Flag) []cli.Flag {
 		repeatable("secret", "put a file in /secrets: `NAME=FILE`"),
 		option("memories", "`MODE` of /memories: shared, ro or fork"),
 		toggle("ephemeral", "keep nothing once it is unmounted"),
+		toggle("force", "take the sandbox over from another host, whose unsent work becomes a fork"),
 	)
 }
 
 // openRequest reads the sandbox operand, openFlags, and the files that they name.
 func (in *invocation) openRequest() (req client.OpenRequest, err error) {
 	req.Sandbox, req.From, req.AWS = in.operand(0), in.String("from"), awsSettings()
-	req.Existing, req.Ephemeral = in.Bool("existing"), in.Bool("ephemeral")
+	req.Existing, req.Ephemeral, req.Force = in.Bool("existing"), in.Bool("ephemeral"), in.Bool("force")
 	if _, err := ref.ParseSandbox(req.Sandbox); err != nil {
 		return req, err
 	}

@@ -32,7 +32,7 @@ func promoteCommands() []command {
 		},
 		{
 			name: "turn", operands: "SANDBOX", summary: "end an agent's turn: snapshot, and promote each output that changed", example: "loam turn demo --label step=3", action: withDaemon(endTurn),
-			flags: append([]cli.Flag{repeatable("label", "label the snapshot with `KEY=VALUE`")}, claims...),
+			flags: append([]cli.Flag{repeatable("label", "label the snapshot with `KEY=VALUE`"), waitFlag()}, claims...),
 		},
 	}
 }
@@ -87,11 +87,12 @@ func (p *page) promoted(a client.Artifact) {
 
 func endTurn(in *invocation, c *client.Client) error {
 	labels, labelErr := ref.ParsePairs("label", in.StringSlice("label"))
+	wait, waitErr := in.localOrRemote("wait")
 	claims, err := in.claims()
-	if err := cmp.Or(labelErr, err); err != nil {
+	if err := cmp.Or(labelErr, waitErr, err); err != nil {
 		return err
 	}
-	turn, err := c.Turn(in.ctx, client.TurnRequest{Sandbox: in.operand(0), Labels: labels, Claims: claims})
+	turn, err := c.Turn(in.ctx, client.TurnRequest{Sandbox: in.operand(0), Labels: labels, Wait: client.Wait(wait), Claims: claims})
 	if err != nil {
 		return err
 	}
@@ -106,5 +107,6 @@ func endTurn(in *invocation, c *client.Client) error {
 		if turn.MoreRefused > 0 {
 			p.linef("refused %d more", turn.MoreRefused)
 		}
+		p.unmerged(turn.Unmerged)
 	})
 }

@@ -30,6 +30,7 @@ func run(in *invocation, c *client.Client) error {
 	}
 	var warnings page
 	warnings.unavailable(held.Mount.Sandbox, held.Mount.Unavailable)
+	warnings.otherHosts(held.Mount)
 	fmt.Fprint(in.App.ErrWriter, warnings.String())
 	spec := specOf(held.RunStarted)
 	spec.Command, spec.Image, spec.Runtime = in.tail, cmp.Or(in.String("image"), spec.Image), in.String("runtime")
@@ -39,7 +40,10 @@ func run(in *invocation, c *client.Client) error {
 	}
 	_, endErr := held.End(in.ctx)
 	if errors.Is(endErr, client.Unreachable) {
-		endErr = nil // The closed connection ends the run as well, and a daemon that stopped has unmounted it.
+		// Unless it is the remote that cannot be reached: the closed connection ends the run as well, and a daemon that stopped has unmounted it.
+		if now, _ := c.Status(in.ctx); now.Remote == nil || len(now.Remote.Unsent) == 0 {
+			endErr = nil
+		}
 	}
 	if err := cmp.Or(err, endErr); err != nil || status == 0 {
 		return err

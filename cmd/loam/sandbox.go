@@ -75,6 +75,7 @@ func mountAt(in *invocation, c *client.Client) error {
 	}
 	return in.print(m, func(p *page) {
 		p.linef("mounted %s at %s (%s)", req.Sandbox, plain(m.Dir), m.Source)
+		p.otherHosts(m)
 		for _, route := range m.Routes {
 			p.row("  "+route.Path, route.Backend, map[bool]string{false: "read-write", true: "read-only"}[route.ReadOnly])
 		}
@@ -109,6 +110,7 @@ func attach(in *invocation, c *client.Client) error {
 	}
 	return in.print(m, func(p *page) {
 		p.linef("attached %s to the container of process %d (%s)", req.Sandbox, pid, m.Source)
+		p.otherHosts(m)
 		p.unavailable(m.Sandbox, m.Unavailable)
 		p.unsettled(m.Unsettled)
 	})
@@ -138,6 +140,7 @@ func unmount(in *invocation, c *client.Client) error {
 			p.linef("unmounted %s at snapshot %s", in.operand(0), result.Snapshot)
 		}
 		p.paths("a container still has", result.StillShared)
+		p.unmerged(result.Unmerged)
 	})
 }
 

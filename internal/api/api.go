@@ -75,6 +75,7 @@ func New(config Config) *Server {
 	s.operationRoutes()
 	s.scanRoutes()
 	s.upkeepRoutes()
+	s.remoteRoutes()
 	s.mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		writeError(w, replyTo(fault.NotFound.Errorf("the API has no such method and path; see docs/openapi.json, or restart the daemon if it is older than its client")))
 	})
@@ -167,7 +168,7 @@ func handleDownload[In any](s *Server, r route, handler func(*caller, *In) (down
 
 // failed turns a handler's error into its reply, and logs what is not the caller's fault.
 func (s *Server) failed(r route, err error) *errorReply {
-	reply := replyTo(err)
+	reply := replyTo(s.Library.Doubt(err))
 	if reply.status == http.StatusInternalServerError {
 		// Without the message, which may hold the names of users and sandboxes.
 		s.Log.Warn("request failed", "operation", r.id, "code", reply.Reply.Code)

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -89,10 +90,14 @@ func (s *Server) artifactRoutes() {
 	handleBody(s, route{"turn", http.MethodPost, "/turns", policy.VerbTurn, "End a turn: take a snapshot, and promote each output that differs from its newest version"},
 		func(ctx context.Context, c *caller, req client.TurnRequest) (client.Turn, error) {
 			r, err := c.sandbox(req.Sandbox)
-			if err != nil {
+			if err := cmp.Or(err, s.Sandboxes.CheckWait(req.Wait)); err != nil {
 				return client.Turn{}, err
 			}
-			return s.Artifacts.Turn(ctx, c.ofArtifacts(), r, req)
+			turn, err := s.Artifacts.Turn(ctx, c.ofArtifacts(), r, req)
+			if err != nil {
+				return turn, err
+			}
+			return turn, s.Sandboxes.Await(c.tenant, r, turn.Snapshot, req.Wait)
 		})
 	handle(s, route{"list-artifacts", http.MethodGet, "/artifacts", policy.VerbArtifact, "List the newest version of each artifact"},
 		func(ctx context.Context, c *caller, in *artifactListParams) ([]client.Artifact, error) {

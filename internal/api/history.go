@@ -36,10 +36,14 @@ func (s *Server) historyRoutes() {
 	handleBody(s, route{"snapshot", http.MethodPost, "/snapshots", policy.VerbSnapshot, "Take a snapshot"},
 		func(_ context.Context, c *caller, req client.SnapshotRequest) (client.Taken, error) {
 			r, err := c.ref(req.Ref)
-			if err != nil {
+			if err := cmp.Or(err, s.Sandboxes.CheckWait(req.Wait)); err != nil {
 				return client.Taken{}, err
 			}
-			return s.Sandboxes.Snapshot(c.tenant, r, req, c.limits)
+			taken, err := s.Sandboxes.Snapshot(c.tenant, r, req, c.limits)
+			if err != nil {
+				return taken, err
+			}
+			return taken, s.Sandboxes.Await(c.tenant, r, taken.ID, req.Wait)
 		})
 	handle(s, route{"log", http.MethodGet, "/snapshots", policy.VerbLog, "List snapshots, newest first"},
 		func(_ context.Context, c *caller, in *logParams) ([]client.Snapshot, error) {

@@ -89,6 +89,7 @@ func (s *Server) attend(handler http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		release := s.Library.Hold()
 		defer release()
+		s.Library.Ask()
 		handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), releaseKey{}, release)))
 		s.Process.Answered()
 	})

@@ -155,7 +155,7 @@ func (p producer) forget() (versions int, err error) {
 	err = sh.ledger.Update(func(tx *snapshot.LedgerTx) error {
 		versions = 0 // The update may run again.
 		all, err := sh.series()
-		if err != nil {
+		if versions = 0; err != nil {
 			return err
 		}
 		for _, each := range all {

@@ -100,8 +100,9 @@ func (s *Store) promoteOne(ctx context.Context, c Caller, r ref.Ref, req client.
 	}
 	var made []*record
 	err = s.with(ctx, c.Tenant, r.Name, func(producer) error {
-		made, err = s.publish(p, scopeOf(p.name), []*candidate{ready}, func(tx *snapshot.LedgerTx, made []*record) {
+		made, err = s.publish(p, scopeOf(p.name), []*candidate{ready}, func(tx *snapshot.LedgerTx, made []*record) error {
 			c.Limits.Once.Note(tx, made[0].receipt())
+			return nil
 		})
 		return err
 	})

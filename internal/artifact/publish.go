@@ -15,7 +15,7 @@ import (
 
 // publish numbers and signs candidates, and commits them in one record together with
 // what also adds. The caller holds the sandbox.
-func (s *Store) publish(p *promotion, scope client.Scope, ready []*candidate, also func(*snapshot.LedgerTx, []*record)) ([]*record, error) {
+func (s *Store) publish(p *promotion, scope client.Scope, ready []*candidate, also func(*snapshot.LedgerTx, []*record) error) ([]*record, error) {
 	sh := p.shelf(scope)
 	if room, err := p.room(p.origin.Limit); room < len(ready) {
 		return nil, cmp.Or(err, errNoRoom(p.origin.Limit))
@@ -28,6 +28,10 @@ func (s *Store) publish(p *promotion, scope client.Scope, ready []*candidate, al
 	if err != nil {
 		return nil, err
 	}
+	// The snapshot goes before the record that names it.
+	if err := p.source.History().SendChanges(); err != nil {
+		return nil, err
+	}
 	// Reserved first: a crash in between leaves a spare reservation, never an artifact that nobody can find.
 	if scope == client.ScopeSandbox && len(ready) > 0 {
 		if err := s.reserve(p.producer); err != nil {
@@ -35,6 +39,9 @@ func (s *Store) publish(p *promotion, scope client.Scope, ready []*candidate, al
 		}
 	}
 	return records, sh.ledger.Update(func(tx *snapshot.LedgerTx) (err error) {
+		if err := p.source.History().CheckNotFenced(tx, p.source.Snapshot()); err != nil {
+			return err
+		}
 		for i, r := range records {
 			if r.Artifact.Version, err = sh.nextVersion(tx, r.Artifact.Name); err != nil {
 				return err
@@ -45,8 +52,7 @@ func (s *Store) publish(p *promotion, scope client.Scope, ready []*candidate, al
 			}
 			sh.add(tx, r)
 		}
-		also(tx, records)
-		return p.count(tx, len(records))
+		return cmp.Or(also(tx, records), p.count(tx, len(records)))
 	})
 }
 

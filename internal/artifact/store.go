@@ -67,7 +67,7 @@ func (s *Store) producerOf(tenant, name string) (p producer, err error) {
 // It first finishes a turn that was interrupted, so nobody sees a part of one.
 func (s *Store) with(ctx context.Context, tenant, name string, work func(producer) error) error {
 	return s.holding(ctx, tenant, name, func(p producer) error {
-		if err := s.finishTurn(ctx, p); err != nil {
+		if err := s.finishTurns(ctx, p); err != nil {
 			return err
 		}
 		return work(p)

@@ -3,7 +3,6 @@ package artifact
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,6 +27,8 @@ const (
 	// maxRefusals and batchSize keep a receipt within one fact, and a batch within one record.
 	maxRefusals = 100
 	batchSize   = 64
+	// maxQueued is how many turns wait out an outage. The oldest beyond them promote nothing.
+	maxQueued = 100
 )
 
 type turn struct {
@@ -35,6 +36,7 @@ type turn struct {
 	Snapshot snapshot.ID   `cbor:"2,keyasint"`
 	Excluded []string      `cbor:"3,keyasint,omitempty"` // Outputs that the snapshot left out.
 	Once     snapshot.Once `cbor:"4,keyasint,omitempty"`
+	Queued   []turn        `cbor:"30,keyasint,omitempty"` // Earlier ones that an outage kept from finishing.
 }
 
 // An outcome is what a turn did.
@@ -44,6 +46,7 @@ type outcome struct {
 	Refused   []client.Refusal `cbor:"3,keyasint,omitempty"`
 	Unlisted  int              `cbor:"4,keyasint,omitempty"` // Refusals past maxRefusals.
 	Position  int64            `cbor:"5,keyasint,omitempty"` // Of the transcript.
+	unmerged  []string
 }
 
 // Turn snapshots the sandbox r, and promotes each of its outputs that differs from its newest version.
@@ -54,10 +57,14 @@ func (s *Store) Turn(ctx context.Context, c Caller, r ref.Ref, req client.TurnRe
 	if err := cmp.Or(ref.CheckPairs("label", req.Labels), checkClaims(req.Claims)); err != nil {
 		return ended, err
 	}
-	err = s.with(ctx, c.Tenant, r.Name, func(p producer) error {
+	err = s.holding(ctx, c.Tenant, r.Name, func(p producer) error {
+		outage := s.finishTurns(ctx, p)
+		if outage != nil && !s.isOutage(outage) {
+			return outage
+		}
 		done, found, err := snapshot.Recall[outcome](c.Limits.Once, p.personal)
 		if !found && err == nil {
-			done, err = s.endTurn(ctx, c, p, req)
+			done, err = s.endTurn(ctx, c, p, req, outage)
 		}
 		if err != nil {
 			return err
@@ -65,7 +72,7 @@ func (s *Store) Turn(ctx context.Context, c Caller, r ref.Ref, req client.TurnRe
 		records, err := loadAll(p.personal, done.Artifacts)
 		ended = client.Turn{
 			Snapshot: string(done.Snapshot), Ref: r.At(string(done.Snapshot)).String(), TranscriptPosition: done.Position,
-			Artifacts: s.describeAll(c, records), Refused: append([]client.Refusal{}, done.Refused...), MoreRefused: done.Unlisted,
+			Artifacts: s.describeAll(c, records), Refused: append([]client.Refusal{}, done.Refused...), MoreRefused: done.Unlisted, Unmerged: done.unmerged,
 		}
 		sortByName(ended.Artifacts)
 		return err
@@ -73,13 +80,29 @@ func (s *Store) Turn(ctx context.Context, c Caller, r ref.Ref, req client.TurnRe
 	return ended, err
 }
 
-func (s *Store) endTurn(ctx context.Context, c Caller, p producer, req client.TurnRequest) (outcome, error) {
+func (s *Store) endTurn(ctx context.Context, c Caller, p producer, req client.TurnRequest, outage error) (outcome, error) {
 	source, err := s.sourceOf(p, "")
 	if err != nil {
 		return outcome{}, err
 	}
 	defer source.Close()
+	release, err := source.History().Claim()
+	if err != nil {
+		return outcome{}, err
+	}
+	defer release()
 	t := turn{Once: c.Limits.Once}
+	var unmerged []string
+	if outage == nil {
+		unmerged = source.Glance()
+	} else if t.Queued, err = s.unfinished(p); err != nil {
+		return outcome{}, err
+	}
+	// A retry under the same key is the turn that is queued already.
+	if i := slices.IndexFunc(t.Queued, func(queued turn) bool { return queued.Once == t.Once }); i >= 0 && t.Once != "" {
+		return outcome{}, s.queue(p, t.Queued[i], outage)
+	}
+	t.Queued = t.Queued[max(0, len(t.Queued)-maxQueued+1):]
 	if t.Origin, err = s.originOf(ctx, c, source, req.Claims); err != nil {
 		return outcome{}, err
 	}
@@ -101,35 +124,14 @@ func (s *Store) endTurn(ctx context.Context, c Caller, p producer, req client.Tu
 	if err != nil {
 		return outcome{}, err
 	}
-	return s.promoteOutputs(ctx, &promotion{producer: p, source: source, origin: t.Origin}, t)
-}
-
-// finishTurn publishes what is missing of a sandbox's last turn. The caller holds the sandbox.
-func (s *Store) finishTurn(ctx context.Context, p producer) error {
-	var t turn
-	var finished string
-	found, err := s.library.Fact(p.id, turnTable, &t)
-	if found && err == nil {
-		_, err = p.personal.Get(finishedTable, "", string(p.id), &finished)
+	if outage != nil {
+		return outcome{}, s.queue(p, t, outage)
 	}
-	if !found || err != nil || finished == t.Origin.Turn {
-		return unlessGone(err)
+	done, err := s.promoteOutputs(ctx, &promotion{producer: p, source: source, origin: t.Origin}, t)
+	if done.unmerged = unmerged; s.isOutage(err) {
+		err = s.queue(p, t, err)
 	}
-	source, err := s.sourceOf(p, t.Snapshot)
-	if err != nil {
-		return unlessGone(err)
-	}
-	defer source.Close()
-	_, err = s.promoteOutputs(ctx, &promotion{producer: p, source: source, origin: t.Origin}, t)
-	return unlessGone(err)
-}
-
-// unlessGone lets a turn end with its sandbox or its snapshot. Damage to those must not hide the artifacts either.
-func unlessGone(err error) error {
-	if errors.Is(err, fault.NotFound) || errors.Is(err, fault.Damaged) {
-		return nil
-	}
-	return err
+	return done, err
 }
 
 // promoteOutputs can be repeated after any failure: what it has published no longer differs.
@@ -150,10 +152,17 @@ func (s *Store) promoteOutputs(ctx context.Context, p *promotion, t turn) (outco
 	if err != nil {
 		return done, err
 	}
+	before, err := p.lastFinished(p.personal)
+	if err != nil {
+		return done, err
+	}
 	var batch []*candidate
 	publish := func(last bool) error {
 		earlier := slices.Clip(done.Artifacts)
-		_, err := s.publish(p, client.ScopeSandbox, batch, func(tx *snapshot.LedgerTx, made []*record) {
+		_, err := s.publish(p, client.ScopeSandbox, batch, func(tx *snapshot.LedgerTx, made []*record) error {
+			if now, err := p.lastFinished(tx); err != nil || now != before {
+				return cmp.Or(err, errElsewhere)
+			}
 			done.Artifacts = earlier // The update may run again.
 			for _, r := range made {
 				done.Artifacts = append(done.Artifacts, r.Artifact.ID)
@@ -162,6 +171,7 @@ func (s *Store) promoteOutputs(ctx context.Context, p *promotion, t turn) (outco
 				tx.Put(finishedTable, "", string(p.id), t.Origin.Turn)
 				t.Once.Note(tx, done)
 			}
+			return nil
 		})
 		batch = nil
 		return err

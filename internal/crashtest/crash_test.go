@@ -53,7 +53,9 @@ func newRun(t *testing.T, seed uint64) *run {
 	return r
 }
 
-func (r *run) logf(format string, args ...any) { r.story = append(r.story, fmt.Sprintf(format, args...)) }
+func (r *run) logf(format string, args ...any) {
+	r.story = append(r.story, fmt.Sprintf(format, args...))
+}
 
 func (r *run) fatalf(format string, args ...any) {
 	r.t.Helper()

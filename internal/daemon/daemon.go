@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime/debug"
+	"strconv"
 	"time"
 
 	"github.com/loamfs/loam/client"
@@ -37,6 +38,9 @@ type Options struct {
 	Policy       string
 	VolumePlugin string
 	Group        string
+	Remote       string
+	KeyFile      string
+	CacheBytes   int64
 
 	RememberPolicy bool // Run tells the worker that Policy came from the flag.
 }
@@ -78,6 +82,8 @@ func Run(options Options) (err error) {
 	}
 	options.VolumePlugin = cmp.Or(options.VolumePlugin, config.VolumePlugin)
 	options.Group = cmp.Or(options.Group, config.Group)
+	options.Remote, options.KeyFile = cmp.Or(options.Remote, config.Remote), cmp.Or(options.KeyFile, config.KeyFile)
+	options.CacheBytes = cmp.Or(options.CacheBytes, config.CacheBytes)
 	if err := options.choosePolicy(config.Policy); err != nil {
 		return err
 	}
@@ -99,10 +105,13 @@ func Run(options Options) (err error) {
 // Detach starts a daemon in the background and returns once it is ready.
 func Detach(options Options) error {
 	args := []string{"daemon", "--home=" + options.Home, "--socket=" + options.Socket}
-	for _, flag := range [][2]string{{"policy", options.Policy}, {"volume-plugin", options.VolumePlugin}, {"group", options.Group}} {
+	for _, flag := range [][2]string{{"policy", options.Policy}, {"volume-plugin", options.VolumePlugin}, {"group", options.Group}, {"remote", options.Remote}, {"key-file", options.KeyFile}} {
 		if flag[1] != "" {
 			args = append(args, "--"+flag[0]+"="+flag[1])
 		}
+	}
+	if options.CacheBytes > 0 {
+		args = append(args, "--cache-size="+strconv.FormatInt(options.CacheBytes, 10))
 	}
 	return supervisor.Detach(args, filepath.Join(options.Home, logName))
 }

@@ -9,12 +9,14 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"sync"
 	"time"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/fs"
 	"github.com/loamfs/loam/internal/api"
 	"github.com/loamfs/loam/internal/artifact"
+	"github.com/loamfs/loam/internal/cluster"
 	"github.com/loamfs/loam/internal/connection"
 	"github.com/loamfs/loam/internal/mount"
 	"github.com/loamfs/loam/internal/runner"
@@ -63,6 +65,7 @@ type worker struct {
 	pool       *fs.Pool
 	sandboxes  *sandbox.Manager
 	server     *api.Server
+	leaving    sync.Once
 }
 
 func runWorker() int {
@@ -95,9 +98,11 @@ func (w *worker) start() error {
 	if err != nil {
 		return err
 	}
-	if w.library, err = snapshot.Open(home, snapshot.Options{Log: w.log, UserQuota: rules.UserQuota, TenantQuota: rules.TenantQuota}); err != nil {
+	if w.library, err = snapshot.Open(home, snapshot.Options{Log: w.log, UserQuota: rules.UserQuota, TenantQuota: rules.TenantQuota,
+		Remote: cluster.Config{URL: w.options.Remote, KeyFile: w.options.KeyFile, Resume: len(held) > 0}, CacheBytes: w.options.CacheBytes}); err != nil {
 		return err
 	}
+	w.options.KeyFile = w.library.KeyFile()
 	if _, takingOver := held[policyDeposit]; !takingOver {
 		if err := w.options.rememberPolicy(); err != nil {
 			return err
@@ -112,10 +117,15 @@ func (w *worker) start() error {
 		Log: w.log, Policy: rules, Library: w.library, Mounts: mounts, Keeper: w.supervisor, Hidden: w.options.private(),
 		Connections: connection.NewTable(home, w.log, w.pool, mounts, w.supervisor, held),
 	})
-	w.server = api.New(api.Config{Log: w.log, Socket: rules.Socket, Process: w, Library: w.library, Sandboxes: w.sandboxes, Artifacts: artifact.NewStore(w.library, w.sandboxes)})
+	artifacts := artifact.NewStore(w.library, w.sandboxes)
+	w.server = api.New(api.Config{Log: w.log, Socket: rules.Socket, Process: w, Library: w.library, Sandboxes: w.sandboxes, Artifacts: artifacts})
 	if err := w.sandboxes.Start(context.Background(), held, w.server.ServeSandbox); err != nil {
 		return err
 	}
+	if err := artifacts.ResumeQueue(); err != nil {
+		return err
+	}
+	w.library.Tend(w.sandboxes.Evict)
 	if err := w.listen(); err != nil {
 		return err
 	}
@@ -143,8 +153,10 @@ func (w *worker) loadPolicy(lastGood []byte) (*policy.Policy, error) {
 // private lists what a command in a sandbox should not see of the daemon.
 func (o Options) private() []string {
 	paths := []string{o.Home, o.Socket}
-	if o.VolumePlugin != "" {
-		paths = append(paths, o.VolumePlugin)
+	for _, path := range []string{o.VolumePlugin, o.KeyFile} {
+		if path != "" {
+			paths = append(paths, path)
+		}
 	}
 	return paths
 }
@@ -168,7 +180,7 @@ func (w *worker) listen() error {
 // finish carries out the supervisor's order.
 func (w *worker) finish(order supervisor.Order) (err error) {
 	if order == supervisor.Stop {
-		err = w.sandboxes.UnmountAll()
+		err = w.leave()
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), drainTimeout)
 	defer cancel()
@@ -176,6 +188,12 @@ func (w *worker) finish(order supervisor.Order) (err error) {
 	w.sandboxes.Close()
 	// Sealing while the mounts are still served keeps it out of the pause.
 	return errors.Join(err, w.library.SealAll(), w.pool.Close(), w.library.Close())
+}
+
+// leave unmounts everything and sends it to the remote. It does so once, since an outage makes it slow.
+func (w *worker) leave() (err error) {
+	w.leaving.Do(func() { err = w.sandboxes.UnmountAll() })
+	return err
 }
 
 // Status reports everything but the mounts.
@@ -189,7 +207,7 @@ func (w *worker) Answered() { w.supervisor.Answered() }
 
 // Stop unmounts before it answers, so that the caller hears of a snapshot that failed.
 func (w *worker) Stop() error {
-	return errors.Join(w.sandboxes.UnmountAll(), w.supervisor.Request(supervisor.Stop))
+	return errors.Join(w.leave(), w.supervisor.Request(supervisor.Stop))
 }
 
 // Restart is refused while the policy file has a fault, so that its author hears of it.

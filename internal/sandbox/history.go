@@ -63,6 +63,9 @@ func (st *state) pinNow(limit int) error {
 	if st.snapshot != nil {
 		return nil
 	}
+	if snap, saved := st.saved(); saved {
+		return st.pin(snap)
+	}
 	snap, err := st.take(snapshot.Request{Reason: reasonFork, IfChanged: true, Limit: limit})
 	if err != nil {
 		return err
@@ -120,6 +123,10 @@ func (m *Manager) Log(tenant string, r ref.Ref, req client.LogRequest) ([]client
 	}
 	if len(req.Paths) > 0 {
 		if snaps, err = st.changing(snaps, req.Paths); err != nil {
+			return nil, err
+		}
+	} else if st.snapshot == nil {
+		if snaps, err = st.withOtherBranches(snaps); err != nil {
 			return nil, err
 		}
 	}

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"errors"
 
+	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/snapshot"
@@ -68,6 +69,11 @@ type state struct {
 	snapshot *snapshot.Snapshot // Nil for the live state.
 	places   map[string]place   // Those found so far, by route path.
 	acquired []*snapshot.History
+
+	// With a remote: the claims on those that it writes, and whom they were taken from.
+	claims    []func()
+	force     bool
+	takenOver []client.TakenOver
 }
 
 // disambiguate reads memories/a@b as the user a@b, if there is one.
@@ -97,6 +103,9 @@ func (m *Manager) open(tenant string, r ref.Ref) (*state, error) {
 		return st, nil
 	}
 	snap, err := resolve(h, r)
+	if errors.Is(err, fault.NotFound) {
+		snap, err = st.moveToBranchWith(r.Snapshot, err)
+	}
 	if err == nil {
 		err = st.pin(snap)
 	}
@@ -124,6 +133,7 @@ func (st *state) pin(snap snapshot.Snapshot) (err error) {
 }
 
 func (st *state) close() {
+	st.unclaim()
 	for _, h := range st.acquired {
 		h.Release()
 	}

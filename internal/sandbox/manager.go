@@ -62,6 +62,7 @@ type Manager struct {
 	mounted   map[string]*mounted // By mount id.
 	runs      map[string]*run     // By run id.
 	settingUp map[snapshot.Name]bool
+	evicted   map[string]snapshot.Name // By the id of a run that has yet to hear of it.
 }
 
 // New returns a manager, which serves nothing until Start.
@@ -70,7 +71,7 @@ func New(config Config) *Manager {
 		log: config.Log, policy: config.Policy, library: config.Library, mounts: config.Mounts,
 		connections: config.Connections, keeper: config.Keeper, hidden: config.Hidden,
 		locks: map[snapshot.Name]*nameLock{}, mounted: map[string]*mounted{}, runs: map[string]*run{},
-		settingUp: map[snapshot.Name]bool{},
+		settingUp: map[snapshot.Name]bool{}, evicted: map[string]snapshot.Name{},
 	}
 	m.closing, m.refuse = context.WithCancel(context.Background())
 	return m

@@ -85,6 +85,10 @@ func (m *Manager) mount(ctx context.Context, req request, r ref.Ref, dir string)
 	if err := m.reachExternal(ctx, mt, req.AWS); err != nil {
 		return nil, err
 	}
+	if err := st.claimOwn(req.Force); err != nil {
+		return nil, err
+	}
+	st.glance()
 	if err := m.prepareRoutes(ctx, mt); err != nil {
 		return nil, err
 	}
@@ -169,7 +173,7 @@ func (m *Manager) connect(ctx context.Context, mt *mounted, r policy.Route) (str
 		if os.Geteuid() == 0 && len(existingDirs(p.open(m.library), points)) == len(points) {
 			if dir, ok := m.connections.Follow(mt.ID, spec); ok {
 				mt.Volumes[r.Path] = usedVolume{spec, access}
-				return dir, nil
+				return dir, mt.state.claim(p.history) // The connection may outlast its writer.
 			}
 		}
 		frozen, err := p.freeze()
@@ -193,6 +197,11 @@ func (m *Manager) connect(ctx context.Context, mt *mounted, r policy.Route) (str
 }
 
 func (m *Manager) openConnection(ctx context.Context, mt *mounted, path string, p place) (string, error) {
+	if p.frozen == nil {
+		if err := mt.state.claim(p.history); err != nil {
+			return "", err
+		}
+	}
 	used, volume := mt.Volumes[path], p.open(m.library)
 	if p.frozen != nil {
 		if err := volume.Configure(store.Rules{MountPoints: used.Spec.MountPoints}); err != nil {
@@ -230,6 +239,9 @@ func (mt *mounted) describe(ctx context.Context, source client.Source, exposed m
 	result := client.Mount{Sandbox: mt.Name.Name, Snapshot: string(mt.Snapshot), User: mt.state.info.User, Source: source,
 		Dir: exposed.Dir, Owner: mt.Owner, Flags: mount.Flags(exposed.Binds), Env: s.Env, Image: s.Image,
 		Unavailable: mt.unavailable(), Unsettled: mt.state.manager.unsettled(ctx, mt.state)}
+	if result.Unmerged = mt.state.unmerged(); source != client.SourceLive {
+		result.TakenOver = mt.state.takenOver
+	}
 	if result.Env == nil {
 		result.Env = map[string]string{}
 	}

@@ -115,6 +115,8 @@ func (m *Manager) snapshotUnmounted(tenant string, r ref.Ref) (client.Unmounted,
 	}
 	defer st.close()
 	snap, err := st.take(snapshot.Request{Reason: reasonUnmount, IfChanged: true})
-	result.Snapshot = string(snap.ID)
-	return result, err
+	if result.Snapshot = string(snap.ID); err != nil {
+		return result, err
+	}
+	return result, st.leave()
 }

@@ -224,6 +224,7 @@ func (m *Manager) memoriesNow(tenant, user string) (store.State, *snapshot.Link,
 		return store.State{}, nil, err
 	}
 	defer st.close()
+	st.history.Glance()
 	if err := st.pinNow(0); err != nil {
 		return store.State{}, nil, err
 	}

@@ -90,7 +90,7 @@ func (m *Manager) remove(tenant string, r ref.Ref, once snapshot.Once) error {
 		return fault.Conflict.Errorf("%q is mounted; unmount it first (\"loam status\" shows the mounts)", r)
 	}
 	err = m.library.RemoveOnce(st.info.Name, once, 0)
-	if errors.Is(err, fault.Conflict) {
+	if errors.Is(err, snapshot.ErrInUse) {
 		return fault.Conflict.Errorf("%q is in use by another request; try again when that has ended", r)
 	}
 	return err

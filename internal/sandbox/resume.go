@@ -56,7 +56,13 @@ func (m *Manager) bringUp(ctx context.Context, req request, dir string) (*mounte
 		mt, err := m.mount(ctx, req, st.ref, dir)
 		return mt, source, err
 	}
+	if err := st.claimOwn(req.Force); err != nil {
+		return nil, "", err
+	}
 	mt, err := m.resume(ctx, st, req, dir)
+	if err == nil {
+		mt.state.takenOver = append(st.takenOver, mt.state.takenOver...)
+	}
 	return mt, client.SourceResumed, err
 }
 

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -51,7 +52,7 @@ func (m *Manager) watchRun(id string, mt *mounted, hold *os.File) error {
 	m.mu.Unlock()
 	go func() {
 		_, _ = io.Copy(io.Discard, conn) // However the connection ends, the run is over.
-		if _, err := m.EndRun(mt.Name.Tenant, id); m.closing.Err() == nil {
+		if _, err := m.endRun(mt.Name.Tenant, id); m.closing.Err() == nil {
 			m.warn(mt, "end an abandoned run", err)
 		}
 	}()
@@ -60,6 +61,11 @@ func (m *Manager) watchRun(id string, mt *mounted, hold *os.File) error {
 
 // EndRun ends a run, if it has not ended yet. The last holder unmounts the sandbox.
 func (m *Manager) EndRun(tenant, id string) (client.Unmounted, error) {
+	result, err := m.endRun(tenant, id)
+	return result, cmp.Or(m.evictionOf(tenant, id), err)
+}
+
+func (m *Manager) endRun(tenant, id string) (client.Unmounted, error) {
 	stays := client.Unmounted{StillShared: []string{}}
 	r := m.findRun(id)
 	if r == nil || r.mount.Name.Tenant != tenant {

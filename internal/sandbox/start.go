@@ -85,6 +85,9 @@ func (m *Manager) takeOver(ctx context.Context, mt *mounted, deposited []byte) (
 			mt.state.close()
 		}
 	}()
+	if err := mt.state.claimOwn(false); err != nil {
+		return err
+	}
 	for path, used := range mt.Volumes {
 		h, err := m.library.AcquireID(used.Spec.History)
 		if err != nil {
@@ -126,7 +129,7 @@ func (m *Manager) discardLeftovers() error {
 		return err
 	}
 	for _, tenant := range tenants {
-		infos, err := m.library.List(tenant)
+		infos, err := m.library.Own(tenant)
 		if err != nil {
 			return err
 		}

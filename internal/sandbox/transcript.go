@@ -31,7 +31,10 @@ func (m *Manager) openConversation(tenant string, r ref.Ref) (*state, *store.Vol
 	if err != nil {
 		return nil, nil, err
 	}
-	volume, err := st.history.EnsureVolume(snapshot.TranscriptVolume)
+	var volume *store.Volume
+	if err = st.claimOwn(false); err == nil {
+		volume, err = st.history.EnsureVolume(snapshot.TranscriptVolume)
+	}
 	if err != nil {
 		st.close()
 	}

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -28,6 +29,7 @@ func (m *Manager) Unmount(tenant string, r ref.Ref, once snapshot.Once) (result 
 		return result, err
 	}
 	defer unlock()
+	defer func() { err = m.explainUnmount(name, err) }()
 	switch first, retried, err := recall[closed](m, tenant, once); {
 	case err != nil:
 		return result, err
@@ -67,7 +69,7 @@ func (m *Manager) isMountOf(mt *mounted, r ref.Ref) bool {
 	return err == nil && snap.ID == mt.Snapshot
 }
 
-// UnmountAll closes the manager and unmounts every sandbox.
+// UnmountAll closes the manager unmounts every sandbox, and sends everything to the remote.
 func (m *Manager) UnmountAll() error {
 	m.Close()
 	m.stopping.Lock()
@@ -76,16 +78,21 @@ func (m *Manager) UnmountAll() error {
 	group.SetLimit(parallelUnmounts)
 	for _, mt := range m.mountsWhere(func(*mounted) bool { return true }) {
 		group.Go(func() error {
-			_, err := m.unmount(mt)
+			_, err := m.unmountThen(mt, func(*state) error { return nil }) // Or the waits of an outage would add up.
 			return err
 		})
 	}
-	return group.Wait()
+	failure := group.Wait()
+	return errors.Join(failure, explainUnsent("every sandbox is unmounted, and is", m.library.Leave()))
 }
 
 // unmount ends a mount and then snapshots it, so that no write can follow the
 // snapshot. The caller has the name lock.
 func (m *Manager) unmount(mt *mounted) (client.Unmounted, error) {
+	return m.unmountThen(mt, (*state).leave)
+}
+
+func (m *Manager) unmountThen(mt *mounted, send func(*state) error) (client.Unmounted, error) {
 	result := client.Unmounted{StillShared: m.lingering(mt)}
 	err := m.tearDown(mt)
 	st := mt.state
@@ -93,6 +100,8 @@ func (m *Manager) unmount(mt *mounted) (client.Unmounted, error) {
 		snap, failed := st.take(snapshot.Request{Reason: reasonUnmount, IfChanged: true})
 		result.Snapshot, err = string(snap.ID), errors.Join(failed, err)
 	}
+	err = errors.Join(err, send(st))
+	result.Unmerged = st.unmerged()
 	now := st.settings
 	if mt.Snapshot != "" {
 		now, _ = decodeSettings(st.history.Info().Settings) // What cannot be read is kept.
@@ -143,11 +152,13 @@ func (m *Manager) tearDown(mt *mounted) error {
 // may still be ending; what outlasts the wait goes at the next start.
 func (m *Manager) discard(name snapshot.Name) {
 	err := m.library.Remove(name)
-	for deadline := time.Now().Add(discardPatience); errors.Is(err, fault.Conflict) && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(discardPatience); errors.Is(err, snapshot.ErrInUse) && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 		err = m.library.Remove(name)
 	}
-	if err != nil && !errors.Is(err, fault.NotFound) {
+	if errors.Is(err, fault.Unreachable) && m.library.HasRemote() {
+		m.library.Queue(fmt.Sprint("discard ", name.Tenant, " ", name), func() error { return m.discardLater(name) })
+	} else if err != nil && !errors.Is(err, fault.NotFound) {
 		m.log.Warn("remove a disposable sandbox", "code", fault.KindOf(err))
 	}
 }

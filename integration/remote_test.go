@@ -1,0 +1,225 @@
+package integration
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/s3test"
+)
+
+func TestARepositoryMovesBetweenHostsFiveTimes(t *testing.T) {
+	f := newFleet(t)
+	hosts := make([]*machine, 2)
+	hosts[0], _ = f.startHost()
+	hosts[1], _ = f.startHost()
+	native := t.TempDir()
+	shell(t, native, `git init -q . && echo node_modules > .gitignore
+		for p in $(seq 60); do
+			mkdir -p node_modules/p$p/lib node_modules/.bin
+			for f in 1 2 3 4; do seq $((p * f * 40)) > node_modules/p$p/lib/$f.js; done
+			ln -s ../p$p/lib/1.js node_modules/.bin/p$p
+		done
+		chmod +x node_modules/p1/lib/1.js && ln node_modules/p2/lib/1.js node_modules/p2/twin.js
+		git add -A && git commit -qm first`)
+	const listing = `find . -path ./.git -prune -o -printf '%p %y %m %l' \( -type f -printf ' %n %s' -o -true \) -printf '\n' | sort
+		find . -path ./.git -prune -o -type f -print0 | sort -z | xargs -0 sha256sum; git log --format='%s %T'; git status --short; git fsck 2>&1`
+	for move := range 6 {
+		m := hosts[move%2]
+		mounted := m.mounted("repo", "--user", "alice")
+		dir := mounted.Dir + "/workspace"
+		if move == 0 {
+			shell(t, native, `cp -a . "$1"`, dir)
+		} else {
+			wantEqual(t, "the source", mounted.Source, client.SourceResumed)
+			wantEqual(t, "entries of the transcript", strings.Count(m.loam("transcript", "read", "repo"), "\n"), move)
+			wantEqual(t, "the operation", ask[client.Op](m, "op", "begin", "repo", fmt.Sprint(move-1)).State, client.OpPending)
+			wantFile(t, mounted.Dir+"/memories/last", fmt.Sprint(move-1))
+			m.loam("artifact", "verify", "repo", "report")
+			m.loam("artifact", "get", "repo", "report", "--bundle", "-o", m.path("bundle"))
+			m.loam("verify", m.path("bundle"), "--public-key", m.file("public.pem", hosts[1-move%2].loam("key", "export")))
+			wantEqual(t, "the first snapshot", m.loam("cat", "repo@move-0:/outputs/report"), "0")
+		}
+		wantEqual(t, fmt.Sprint("the tree after move ", move), shell(t, dir, listing), shell(t, native, listing))
+		for _, each := range []string{native, dir} {
+			shell(t, each, `seq $1 9000 > src-$1.txt; echo $1 >> node_modules/p2/twin.js; rm -r node_modules/p1$1
+				mv node_modules/p2$1 node_modules/moved$1; git add -A; git commit -qm "move $1"; git gc -q`, fmt.Sprint(move))
+		}
+		writeFile(t, mounted.Dir+"/outputs/report", fmt.Sprint(move))
+		writeFile(t, mounted.Dir+"/memories/last", fmt.Sprint(move))
+		appending := m.command("transcript", "append", "repo")
+		appending.Stdin = strings.NewReader("{}\n")
+		succeed(t, appending)
+		wantEqual(t, "the operation", ask[client.Op](m, "op", "begin", "repo", fmt.Sprint(move)).State, client.OpNew)
+		wantEqual(t, "the version", ask[client.Turn](m, "turn", "repo").Artifacts[0].Version, move+1)
+		m.loam("snapshot", "repo", fmt.Sprint("move-", move))
+		m.loam("unmount", "repo")
+		if m == hosts[0] {
+			m.crash() // So that the unmount alone must have sent everything.
+			check(t, os.RemoveAll(m.home))
+			m.start(f.flags()...)
+		}
+	}
+}
+
+func TestASecondHostIsRefusedUntilItFencesTheFirst(t *testing.T) {
+	f := newFleet(t)
+	a, _ := f.startHost()
+	b, _ := f.startHost()
+	hostname, err := os.Hostname()
+	check(t, err)
+	a.loam("drive", "create", "data")
+	dir := a.mount("demo", "--drive", "data:/data")
+	writeFile(t, dir+"/workspace/file", "sent")
+	writeFile(t, dir+"/data/file", "sent too")
+	a.loam("snapshot", "demo", "v1", "--wait", "remote")
+	a.killWorker()
+	a.loam("sync")
+
+	for _, refused := range [][]string{
+		{"mount", "demo", b.path("mnt")}, {"snapshot", "demo"}, {"restore", "demo@v1"}, {"rm", "demo"}, {"sync", "demo"},
+		{"mount", "other", b.path("mnt"), "--drive", "data:/data"},
+	} {
+		wantMention(t, b.refuses(exitConflict, refused...), hostname)
+	}
+	wantEqual(t, "a read from the other host", b.loam("cat", "demo:/data/file"), "sent too")
+	b.loam("fork", "demo@v1", "copy")
+
+	taken := b.mounted("demo", "--force")
+	if len(taken.TakenOver) != 2 || taken.TakenOver[0].Host != hostname || time.Since(taken.TakenOver[0].Sent) > timeLimit {
+		t.Errorf("taken over: %+v", taken.TakenOver)
+	}
+	wantFile(t, taken.Dir+"/workspace/file", "sent")
+	writeFile(t, taken.Dir+"/workspace/file", "the winner's")
+	writeFile(t, dir+"/workspace/file", "the loser's")
+	told := a.refuses(exitConflict, "sync", "demo")
+	wantEqual(t, "mounts of the loser", len(ask[client.Status](a, "status").Mounts), 0)
+	fenced := a.remote().Fenced
+	slices.SortFunc(fenced, func(x, y client.Fenced) int { return strings.Compare(x.Ref, y.Ref) })
+	if len(fenced) != 2 || fenced[1].Ref != "drive/data" || fenced[1].Fork != "" {
+		t.Fatalf("fenced: %+v", fenced)
+	}
+	wantMention(t, told, fenced[0].Fork)
+	wantEqual(t, "the fork", b.loam("cat", fenced[0].Fork+":/workspace/file"), "the loser's")
+	b.loam("unmount", "demo")
+	wantFile(t, a.workspace("demo")+"/file", "the winner's")
+}
+
+func TestChangesLeaveByThemselvesAndAFencedMountEnds(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	a, _ := f.startHost()
+	b, _ := f.startHost()
+	dir := a.mount("demo")
+	writeFile(t, dir+"/workspace/file", "unasked")
+	writeFile(t, dir+"/memories/file", "unasked")
+	b.eventually("the changes are in the bucket", func() bool {
+		return b.try("cat", "demo:/workspace/file").stdout == "unasked" && b.try("cat", "memories/default:/file").stdout == "unasked"
+	})
+	a.eventually("nothing is unsent", func() bool { return len(a.remote().Unsent) == 0 && a.remote().UnsentBytes == 0 })
+	b.mount("demo", "--force")
+	writeFile(t, dir+"/workspace/file", "too late")
+	a.eventually("the loser has a fork", func() bool { return len(a.remote().Fenced) == 1 })
+	wantMention(t, a.refuses(exitConflict, "unmount", "demo"), a.remote().Fenced[0].Fork)
+}
+
+func TestARunHearsThatItWasFenced(t *testing.T) {
+	f := newFleet(t)
+	a, _ := f.startHost()
+	b, _ := f.startHost()
+	waiting := a.command("run", "demo", "--", "sh", "-c", "echo early > file; read line; exit 0")
+	input, err := waiting.StdinPipe()
+	check(t, err)
+	ended := make(chan outcome)
+	go func() { ended <- capture(waiting) }()
+	a.eventually("the run has written", func() bool { return a.try("cat", "demo:/workspace/file").stdout == "early\n" })
+	a.loam("sync")
+	forced := b.try("run", "demo", "--force", "--", "cat", "file")
+	wantEqual(t, "the winner's output", forced.stdout, "early\n")
+	wantMention(t, forced.stderr, "took demo over")
+	a.refuses(exitConflict, "sync")
+	check(t, input.Close())
+	if loser := <-ended; loser.code != exitConflict || !strings.Contains(loser.stderr, "took over") {
+		t.Errorf("the loser's run ended with %v", loser)
+	}
+}
+
+func TestMemoriesMergeAcrossHosts(t *testing.T) {
+	f := newFleet(t)
+	a, _ := f.startHost()
+	b, _ := f.startHost()
+	ofA := a.mount("one", "--user", "alice") + "/memories"
+	writeFile(t, ofA+"/notes.md", "# Notes\n")
+	writeFile(t, ofA+"/state.json", "1")
+	a.loam("turn", "one")
+	ofB := b.mount("two", "--user", "alice") + "/memories"
+	shell(t, ofA, `echo a >> notes.md`)
+	shell(t, ofB, `echo b >> notes.md`)
+	a.loam("sync")
+	b.loam("turn", "two")
+	a.loam("sync")
+	wantFile(t, ofB+"/notes.md", "# Notes\nb\na\n")
+	wantFile(t, ofA+"/notes.md", "# Notes\nb\na\n")
+
+	writeFile(t, ofA+"/state.json", "2")
+	a.loam("sync")
+	open, err := os.Open(ofB + "/state.json")
+	check(t, err)
+	wantMention(t, b.refuses(exitConflict, "sync"), "state.json", "open")
+	wantFile(t, ofB+"/state.json", "1")
+	check(t, open.Close())
+	b.eventually("the closed file is merged", func() bool { return b.try("sync").code == 0 })
+	wantFile(t, ofB+"/state.json", "2")
+
+	writeFile(t, ofA+"/state.json", "3")
+	a.loam("sync")
+	writeFile(t, ofB+"/state.json", "4")
+	wantMention(t, b.loam("turn", "two"), "unmerged", "state.json")
+	wantMention(t, b.loam("unmount", "two"), "unmerged", "state.json")
+	wantMention(t, b.loam("mount", "two", filepath.Dir(ofB)), "unmerged", "state.json")
+	b.loam("sync", "--prefer", "local")
+	a.loam("sync", "one")
+	wantFile(t, ofA+"/state.json", "4")
+}
+
+func TestSnapshotsAddNoRoundTripsToAColdMount(t *testing.T) {
+	f := newFleet(t)
+	a, _ := f.startHost()
+	dir := a.workspace("demo", "--user", "alice")
+	for i := range scaled(2_000, 10_000) {
+		writeFile(t, fmt.Sprintf("%s/%d/%d/%d/%d", dir, i/1000, i/100%10, i/10%10, i%10), string(noise(i, 2000)))
+	}
+	a.loam("unmount", "demo")
+	coldRead := func() s3test.Traffic {
+		m, proxy := f.startHost()
+		proxy.Delay(30 * time.Millisecond) // So that requests made at once overlap.
+		proxy.Take()
+		wantFile(t, m.workspace("demo", "--user", "alice")+"/1/2/3/4", string(noise(1234, 2000)))
+		traffic := proxy.Take()
+		t.Logf("%+v", traffic)
+		if traffic.InSeries > 20 || traffic.Downloaded > 4<<20 {
+			t.Errorf("mounting and reading took %+v", traffic)
+		}
+		m.stop()
+		return traffic
+	}
+	before := coldRead()
+	a.mount("demo", "--user", "alice")
+	for i := range 1000 {
+		request := client.SnapshotRequest{Ref: "demo"}
+		if i%scaled(10, 1) == 0 {
+			request.Wait = client.WaitRemote
+		}
+		_, err := a.api().Snapshot(a.ctx, request)
+		check(t, err)
+	}
+	a.loam("unmount", "demo")
+	if after := coldRead(); after.InSeries > before.InSeries {
+		t.Errorf("1,000 snapshots took the round trips from %d to %d", before.InSeries, after.InSeries)
+	}
+}
