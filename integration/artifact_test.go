@@ -163,6 +163,7 @@ func TestPromotionRefusesWithItsReasonAndChangesNothing(t *testing.T) {
 	}
 	m.refuses(exitNotFound, "promote", "demo", "absent.txt")
 	m.refuses(exitNotFound, "promote", "demo", "fine.txt", "--input", "/workspace/absent")
+	wantMention(t, m.refuses(exitNotFound, "promote", "demo", "fine.txt", "--input", "fine.txt"), "absolute path")
 	for _, flags := range [][]string{
 		{"--name", strings.Repeat("n", 1025)}, {"--name", "a\r\nb"}, {"--name", "\xff"}, {"--name", "user:"}, {"--name", "user:a", "--scope", "tenant"}, {"--scope", "world"},
 		{"--type", "text"}, {"--type", "text/plain\r\nX: y"}, {"--meta", "k=" + strings.Repeat("v", 1025)}, {"--meta", "k"}, {"--model", "a\nb"},

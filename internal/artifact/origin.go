@@ -85,13 +85,13 @@ func (s *Store) observe(ctx context.Context, c Caller, own sandbox.Source, text 
 		return client.Input{}, err
 	}
 	where, file := ref.SplitPath(text)
+	var source sandbox.Source
 	r, err := c.Ref(where)
-	if err != nil {
-		return client.Input{}, err
+	if err == nil {
+		source, err = s.sandboxes.OpenSource(c.Tenant, r)
 	}
-	source, err := s.sandboxes.OpenSource(c.Tenant, r)
 	if err != nil {
-		return client.Input{}, err
+		return client.Input{}, fmt.Errorf("what is no absolute path and no artifact's id is read as a REF: %w", err)
 	}
 	defer source.Close()
 	if file != "" {
