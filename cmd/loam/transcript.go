@@ -24,35 +24,25 @@ func transcriptCommands() []command {
 	return []command{{name: "transcript", summary: "keep an agent's conversation, which rewinds and forks with its files", subcommands: []command{
 		{
 			name: "append", operands: "SANDBOX", summary: "append the JSON Lines on stdin, all or none", example: "loam transcript append demo --stream subagents/a1",
-			flags: []cli.Flag{oneStream}, action: withStream(appendTranscript),
+			flags: []cli.Flag{oneStream}, action: withDaemon(appendTranscript),
 		},
 		{
-			name: "read", operands: "SANDBOX[@SNAPSHOT]", summary: "print a stream as JSON Lines", example: "loam transcript read demo@turn~1 --last 10", action: withStream(readTranscript),
+			name: "read", operands: "SANDBOX[@SNAPSHOT]", summary: "print a stream as JSON Lines", example: "loam transcript read demo@turn~1 --last 10", action: withDaemon(readTranscript),
 			flags: []cli.Flag{
 				oneStream,
 				&cli.Int64Flag{Name: "after", Usage: "leave out the first `N` entries", DefaultText: "none"},
 				&cli.IntFlag{Name: "last", Usage: "only the last `N` entries", DefaultText: "all"},
 			},
 		},
-		{name: "list", operands: "SANDBOX[@SNAPSHOT]", summary: "list the streams", example: "loam transcript list demo", flags: []cli.Flag{anyStream}, action: withStream(listStreams)},
+		{name: "list", operands: "SANDBOX[@SNAPSHOT]", summary: "list the streams", example: "loam transcript list demo", flags: []cli.Flag{anyStream}, action: withDaemon(listStreams)},
 		{
 			name: "rm", operands: "SANDBOX", summary: "remove every stream, or one; snapshots keep theirs", example: "loam transcript rm demo --stream subagents/a1",
-			flags: []cli.Flag{anyStream}, action: withStream(removeTranscript),
+			flags: []cli.Flag{anyStream}, action: withDaemon(removeTranscript),
 		},
 	}}}
 }
 
-// withStream refuses an empty --stream, which the API would take for none: an unset variable must not remove every stream.
-func withStream(action func(in *invocation, c *client.Client, stream string) error) func(*invocation) error {
-	return withDaemon(func(in *invocation, c *client.Client) error {
-		if err := transcript.CheckName(in.String("stream")); err != nil && in.IsSet("stream") {
-			return err
-		}
-		return action(in, c, in.String("stream"))
-	})
-}
-
-func appendTranscript(in *invocation, c *client.Client, stream string) error {
+func appendTranscript(in *invocation, c *client.Client) error {
 	// Read first, so that a slow writer keeps no request open.
 	lines, err := io.ReadAll(io.LimitReader(os.Stdin, client.MaxTranscriptBatch+1))
 	if err != nil {
@@ -61,7 +51,7 @@ func appendTranscript(in *invocation, c *client.Client, stream string) error {
 	if len(lines) > client.MaxTranscriptBatch {
 		return transcript.ErrBatchSize
 	}
-	done, err := c.AppendTranscript(in.ctx, in.operand(0), stream, bytes.NewReader(lines))
+	done, err := c.AppendTranscript(in.ctx, in.operand(0), in.String("stream"), bytes.NewReader(lines))
 	if err != nil {
 		return err
 	}
@@ -73,7 +63,7 @@ func appendTranscript(in *invocation, c *client.Client, stream string) error {
 	})
 }
 
-func readTranscript(in *invocation, c *client.Client, stream string) error {
+func readTranscript(in *invocation, c *client.Client) error {
 	last, err := in.positive("last")
 	if err != nil {
 		return err
@@ -81,7 +71,7 @@ func readTranscript(in *invocation, c *client.Client, stream string) error {
 	if in.Int64("after") < 0 {
 		return fault.Usage.Errorf("--after cannot be %d; give a number from 0", in.Int64("after"))
 	}
-	lines, err := c.ReadTranscript(in.ctx, client.TranscriptQuery{Ref: in.operand(0), Stream: stream, After: in.Int64("after"), Last: int64(last)})
+	lines, err := c.ReadTranscript(in.ctx, client.TranscriptQuery{Ref: in.operand(0), Stream: in.String("stream"), After: in.Int64("after"), Last: int64(last)})
 	if err != nil {
 		return err
 	}
@@ -117,8 +107,8 @@ func printEntries(to io.Writer, lines io.Reader, start, separator, end string) e
 	}
 }
 
-func listStreams(in *invocation, c *client.Client, stream string) error {
-	streams, err := c.ListStreams(in.ctx, in.operand(0), stream)
+func listStreams(in *invocation, c *client.Client) error {
+	streams, err := c.ListStreams(in.ctx, in.operand(0), in.String("stream"))
 	if err != nil {
 		return err
 	}
@@ -130,8 +120,8 @@ func listStreams(in *invocation, c *client.Client, stream string) error {
 	})
 }
 
-func removeTranscript(in *invocation, c *client.Client, stream string) error {
-	done, err := c.RemoveTranscript(in.ctx, in.operand(0), stream)
+func removeTranscript(in *invocation, c *client.Client) error {
+	done, err := c.RemoveTranscript(in.ctx, in.operand(0), in.String("stream"))
 	if err != nil {
 		return err
 	}

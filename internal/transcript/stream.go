@@ -27,8 +27,7 @@ const (
 
 var plainFile = store.NewInode{Mode: syscall.S_IFREG | 0o600, UID: store.Owner, GID: store.Owner}
 
-// CheckName checks a stream's name.
-func CheckName(name string) error {
+func checkName(name string) error {
 	if name == "" || !ref.IsText(name, maxName) {
 		return fault.Usage.Errorf("invalid stream name %.140q; use 1 to %d bytes of printable text", name, maxName)
 	}
@@ -78,7 +77,7 @@ func (s *stream) load() error {
 func selectStreams(v *store.Volume, only string) (streams []*stream, err error) {
 	if only != "" {
 		s, err := findStream(v, only)
-		if err := cmp.Or(CheckName(only), err); err != nil {
+		if err := cmp.Or(checkName(only), err); err != nil {
 			return nil, err
 		}
 		if !s.exists() {

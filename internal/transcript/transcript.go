@@ -45,7 +45,7 @@ func Position(v *store.Volume) (int64, error) {
 // Append adds a batch to a stream, whole or not at all, and returns once it is durable.
 func Append(v *store.Volume, name string, batch Batch, once snapshot.Once) (client.Appended, error) {
 	name = cmp.Or(name, client.MainStream)
-	if err := CheckName(name); err != nil {
+	if err := checkName(name); err != nil {
 		return client.Appended{}, err
 	}
 	return change(v, once, func(v *store.Volume) (done client.Appended, changed bool, err error) {
@@ -97,7 +97,7 @@ func change[T any](v *store.Volume, once snapshot.Once, edit func(*store.Volume)
 // Read returns the entries that a query selects, as they are now. Only the main stream may be missing.
 func Read(v *store.Volume, query client.TranscriptQuery) (*io.SectionReader, error) {
 	name := cmp.Or(query.Stream, client.MainStream)
-	if err := CheckName(name); err != nil {
+	if err := checkName(name); err != nil {
 		return nil, err
 	}
 	s, err := findStream(v.Instant(), name)
