@@ -222,6 +222,9 @@ func TestDamageToAnUnfinishedTurnHidesNoArtifact(t *testing.T) {
 	m.interruptTurn("demo")
 	m.stop()
 	packs, _ := filepath.Glob(filepath.Join(m.home, "packs", "*"))
+	m.start()
+	m.say("demo", said("b")) // The live transcript gets a sound root, so the sandbox still opens.
+	m.stop()
 	for _, pack := range slices.DeleteFunc(packs, func(pack string) bool { return slices.Contains(older, pack) }) {
 		check(t, os.Truncate(pack, 8))
 	}
