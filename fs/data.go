@@ -24,6 +24,7 @@ func (r *request) open() error {
 			return err
 		}
 	}
+	r.volume.NoteOpen(r.ino())
 	return r.replyOpen(r.ino(), in.Flags)
 }
 

@@ -49,6 +49,7 @@ func (v *Volume) Attach(kernel Kernel) error {
 		return fault.Conflict.Errorf("the volume is already mounted: bind that mount instead")
 	}
 	v.kernel = kernel
+	v.recall.begin(v.store, v.base)
 	return nil
 }
 
@@ -57,6 +58,7 @@ func (v *Volume) Detach(stop func()) {
 	v.attachment.Lock()
 	defer v.attachment.Unlock()
 	stop()
+	v.recall.end(v.store)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.kernel = nil

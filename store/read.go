@@ -42,6 +42,12 @@ func (v *Volume) ReadAt(ino Ino, out []byte, offset int64) (int, error) {
 	if err != nil {
 		return 0, err
 	}
+	if v.ahead != nil && length > 0 {
+		v.recall.note(fileRead{ino, offset, offset + length})
+		if from, to := v.ahead.advance(ino, offset, offset+length, v.store.blobs.PrefetchLimit()); from < to {
+			go v.store.fetchAhead(v.store.forest.Tree(root), ino, from, to)
+		}
+	}
 	if err := v.store.fill(out[:length], offset, pieces...); err != nil {
 		// A seal and a collection may have taken chunks that were overwritten meanwhile.
 		if moved, _ := read(v, func(view view) (bool, error) { return view.base.Root() != root, nil }); moved {

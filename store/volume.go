@@ -28,6 +28,8 @@ type Volume struct {
 	accounts []*Account
 	requests requests
 	stale    staleNames
+	ahead    *readAhead // nil if there is no bucket
+	recall   recall
 
 	// replacing serialises replacements and changes of rules. Take it before attachment.
 	replacing sync.Mutex
@@ -65,6 +67,9 @@ type Options struct {
 func (s *Store) Open(options Options) (*Volume, error) {
 	v := s.newVolume(options.State)
 	v.accounts, v.sealer.seal = options.Accounts, options.Seal
+	if v.ahead != nil {
+		v.recall.key, v.recall.id = options.Key, options.ID
+	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	var err error
@@ -98,6 +103,9 @@ func (s *Store) View(state State) *Volume { return s.newVolume(state) }
 func (s *Store) newVolume(state State) *Volume {
 	v := &Volume{store: s, layers: []*layer{newLayer()}, base: s.forest.Tree(state.Root), totals: state.totals(), sealed: state.totals()}
 	v.resumed.L = &v.mu
+	if s.blobs.PrefetchLimit() > 0 {
+		v.ahead = &readAhead{}
+	}
 	if state.Root.IsZero() {
 		now := TimeOf(time.Now())
 		root := Attr{Birth: rand.Uint64(), Mode: syscall.S_IFDIR | 0o755, UID: Owner, GID: Owner, Links: 2, Atime: now, Mtime: now, Ctime: now}

@@ -58,6 +58,11 @@ func (t *tempo) note(now time.Time) {
 	t.count, t.last = t.count+1, now
 }
 
+// Blocks returns what a miss of a range fetches.
+func (r Range) Blocks() Range {
+	return Range{r.Name, r.Start / block * block, (r.End + block - 1) / block * block}
+}
+
 // Read fills out from an object. It fails with io.EOF beyond the object's end.
 func (c *Cache) Read(name string, offset int64, out []byte) error {
 	for len(out) > 0 {
@@ -107,9 +112,8 @@ func (c *Cache) claim(wanted Range) (Range, *fetch) {
 		if gap.End <= wanted.Start {
 			return Range{}, nil
 		}
-		gap.Start = max(gap.Start, wanted.Start/block*block)
-		gap.End = min(gap.End, (wanted.End+block-1)/block*block)
-		p = c.beginLocked(gap)
+		blocks := wanted.Blocks()
+		p = c.beginLocked(Range{gap.Name, max(gap.Start, blocks.Start), min(gap.End, blocks.End)})
 		c.goLocked(func() { _ = c.run(p, &c.demanded) }) // The fetch carries the error.
 		object := c.objects[p.Name]
 		if object.misses.note(now); c.reads.count >= scanReads && object.misses.count >= scanMisses && !object.sweeping {

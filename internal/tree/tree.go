@@ -3,6 +3,8 @@
 package tree
 
 import (
+	"context"
+
 	"github.com/maypok86/otter/v2"
 
 	"github.com/loamfs/loam/cas"
@@ -85,6 +87,14 @@ func (m *Miss) Error() string { return "tree node " + m.ref.String() + " is not 
 func (m *Miss) Load() error {
 	_, err := m.forest.load(m.ref)
 	return err
+}
+
+// Prefetch is Load for a node that no reader waits for yet.
+func (m *Miss) Prefetch(ctx context.Context) error {
+	if err := m.forest.blobs.PrefetchAround(ctx, m.ref); err != nil {
+		return err
+	}
+	return m.Load()
 }
 
 func (t *Tree) load(ref cas.Ref) (*node, error) {
