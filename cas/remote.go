@@ -101,6 +101,11 @@ func (s *Store) isSent(id packID) bool {
 	return !here
 }
 
+// AtHand reports whether a blob can be read without a request.
+func (s *Store) AtHand(ref Ref) bool {
+	return !s.isSent(ref.hint.pack) || s.remote.cache.Has(ref.inBucket())
+}
+
 func (r *remote) mayHave(id packID) bool {
 	_, absent := r.absent.Load(id)
 	return !absent

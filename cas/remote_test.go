@@ -134,6 +134,21 @@ func TestAScanInAnyOrderTakesFewRequests(t *testing.T) {
 	}
 }
 
+func TestScatteredReadsOfMoreThanTheCacheHoldsStopFetchingAhead(t *testing.T) {
+	const length, cacheBytes = 4 << 10, 8 << 20
+	home, _ := joined(t, cacheBytes)
+	noise := blobtest.Noise(1, 30<<20)
+	refs := putMany(t, home, noise, length)
+	must(t, home.Blobs.Flush(t.Context()))
+	other := home.Elsewhere()
+	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(len(refs))[:500] {
+		wantBlob(t, other, refs[i], noise[i*length:][:length])
+	}
+	if status := other.Blobs.RemoteStatus(); status.PrefetchedBytes > 6*cacheBytes {
+		t.Fatalf("%+v", status)
+	}
+}
+
 func TestFlushDoesNotWaitForAWriterThatHasThePack(t *testing.T) {
 	home, _ := joined(t, ample)
 	committed := put(t, home, "ann", []byte("committed"))

@@ -35,8 +35,8 @@ func (s *Store) appendRuns(runs []*run, pieces []span) []*run {
 		}
 		besideFresh := (i > 0 && pieces[i-1].isFresh() && pieces[i-1].end == piece.start) ||
 			(i+1 < len(pieces) && pieces[i+1].isFresh() && pieces[i+1].start == piece.end)
-		if !piece.isFresh() && besideFresh && piece.length() < maxAbsorbed {
-			// A fragment that cannot be read stays as it is, so that old damage does not stop new work.
+		if !piece.isFresh() && besideFresh && piece.length() < maxAbsorbed && (piece.chunk == nil || s.blobs.AtHand(*piece.chunk)) {
+			// A fragment that cannot be read stays as it is, so that neither old damage nor the bucket stops new work.
 			if data := make([]byte, piece.length()); s.fill(data, piece.start, piece) == nil {
 				piece = span{ino: piece.ino, start: piece.start, end: piece.end, data: data}
 			}

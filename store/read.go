@@ -1,12 +1,14 @@
 package store
 
 import (
+	"errors"
 	"io"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/loamfs/loam/cas"
+	"github.com/loamfs/loam/internal/fault"
 )
 
 func (v *view) file(ino Ino) (Attr, error) {
@@ -48,7 +50,9 @@ func (v *Volume) ReadAt(ino Ino, out []byte, offset int64) (int, error) {
 			go v.store.fetchAhead(v.store.forest.Tree(root), ino, from, to)
 		}
 	}
-	if err := v.store.fill(out[:length], offset, pieces...); err != nil {
+	if err := v.store.fill(out[:length], offset, pieces...); errors.Is(err, fault.Unreachable) {
+		return 0, err
+	} else if err != nil {
 		// A seal and a collection may have taken chunks that were overwritten meanwhile.
 		if moved, _ := read(v, func(view view) (bool, error) { return view.base.Root() != root, nil }); moved {
 			return v.ReadAt(ino, out, offset)

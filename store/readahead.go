@@ -11,7 +11,6 @@ import (
 // The kernel reads a few MiB ahead, which is too little to hide a bucket's round trip.
 const (
 	minRun   = 1 << 20
-	minAhead = 4 << 20
 	maxAhead = 64 << 20
 	// runSlack allows for the kernel's requests overtaking one another.
 	runSlack = 4 << 20
@@ -38,8 +37,9 @@ func (r *readAhead) advance(ino Ino, start, end, limit int64) (from, to int64) {
 		*run = readRun{ino: ino}
 	}
 	run.bytes, run.end = run.bytes+end-start, max(run.end, end)
-	from, to = max(run.fetched, run.end), run.end+min(8*run.bytes, maxAhead, limit)
-	if run.bytes < minRun || to-from < min(minAhead, limit/2) {
+	window := min(8*run.bytes, maxAhead, limit)
+	from, to = max(run.fetched, run.end), run.end+window
+	if run.bytes < minRun || to-from < window/4 {
 		return 0, 0
 	}
 	run.fetched = to

@@ -141,6 +141,22 @@ func TestAnUncachedLookupWaitsForTheBucketOnce(t *testing.T) {
 	must(t, err)
 }
 
+func TestASealDoesNotAskTheBucketForWhatLiesBesideAChange(t *testing.T) {
+	f, b := remoteFixture(t)
+	old := blobtest.Noise(1, 5000)
+	ino := f.put("log", old)
+	f.put("between it and the tree", blobtest.Noise(2, 2<<20))
+	f.move()
+	must(t, f.Write(Request{}, ino, int64(len(old)), []byte("more"), 0))
+	b.down.Store(true)
+	if f.snapshot(); b.refused.Load() > 0 {
+		t.Errorf("the seal made %d requests", b.refused.Load())
+	}
+	if b.down.Store(false); !bytes.Equal(content(t, f.Volume, ino), append(old, "more"...)) {
+		t.Error("the file differs")
+	}
+}
+
 func FuzzReads(f *testing.F) {
 	f.Add(encodeReads(map[Ino]fileRead{2: {2, 0, 10}, 700: {700, 1 << 40, 1<<40 + 5}}))
 	f.Fuzz(func(t *testing.T, encoded []byte) {

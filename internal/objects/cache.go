@@ -46,6 +46,7 @@ type Cache struct {
 	bytes   int64     // of those, and of the pieces being written
 	reads   tempo
 	failed  time.Time // when a fetch last ran out of patience
+	wasted  time.Time // when a piece was last evicted soon after a prefetch, and unread
 }
 
 // cached is what a Cache has of one object. It is forgotten with its last piece.
@@ -61,6 +62,8 @@ type piece struct {
 	// A piece has either a fetch or, once it is on disk, a place in byUse.
 	fetch *fetch
 	place *list.Element
+	// guessed is when it was prefetched, until somebody reads it.
+	guessed time.Time
 }
 
 func (r Range) length() int64 { return r.End - r.Start }
@@ -165,7 +168,9 @@ func (c *Cache) Trim() (fits bool) {
 			return nil
 		}
 		p := c.byUse.Front().Value.(*piece)
-		lacking -= p.length()
+		if lacking -= p.length(); time.Since(p.guessed) < wasteMemory {
+			c.wasted = time.Now()
+		}
 		return p
 	})
 	return fits

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,8 @@ const (
 	// walking a tree. It gets the whole region, which costs about as much as ten more misses.
 	scanReads, scanMisses = 32, 2
 	region                = 32 << 20
+	// Scattered reads of more than the cache holds look the same, but evict regions unread. That stops them for this long.
+	wasteMemory = time.Minute
 
 	// For Patience after a fetch ran out of it, others get only briefPatience.
 	// The kernel repeats a read that fails, and would multiply the wait.
@@ -67,9 +70,6 @@ func (r Range) Blocks() Range {
 func (c *Cache) Read(name string, offset int64, out []byte) error {
 	for len(out) > 0 {
 		r, f := c.claim(Range{name, offset, offset + int64(len(out))})
-		if r.End <= offset {
-			return io.EOF
-		}
 		part := out[:min(int64(len(out)), r.End-offset)]
 		if f != nil {
 			if err := f.read(offset-r.Start, part); err != nil {
@@ -110,17 +110,20 @@ func (c *Cache) claim(wanted Range) (Range, *fetch) {
 	p, gap := c.findLocked(wanted.Name, wanted.Start)
 	if p == nil {
 		if gap.End <= wanted.Start {
-			return Range{}, nil
+			// The object was cut short, and may have been put back since.
+			c.objects[wanted.Name].size = math.MaxInt64
+			_, gap = c.findLocked(wanted.Name, wanted.Start)
 		}
 		blocks := wanted.Blocks()
 		p = c.beginLocked(Range{gap.Name, max(gap.Start, blocks.Start), min(gap.End, blocks.End)})
 		c.goLocked(func() { _ = c.run(p, &c.demanded) }) // The fetch carries the error.
 		object := c.objects[p.Name]
-		if object.misses.note(now); c.reads.count >= scanReads && object.misses.count >= scanMisses && !object.sweeping {
+		object.misses.note(now)
+		if c.reads.count >= scanReads && object.misses.count >= scanMisses && !object.sweeping && now.Sub(c.wasted) > wasteMemory {
 			c.sweepLocked(object, p.Range)
 		}
 	}
-	if p.fetch == nil {
+	if p.guessed = (time.Time{}); p.fetch == nil {
 		c.byUse.MoveToBack(p.place)
 	} else {
 		p.fetch.users.Add(1)
@@ -257,7 +260,7 @@ func (c *Cache) beginNextLocked(r *Range) *piece {
 			r.Start = r.End
 		} else {
 			p = c.beginLocked(Range{r.Name, r.Start, min(r.End, gap.End)})
-			r.Start = p.End
+			r.Start, p.guessed = p.End, time.Now()
 			return p
 		}
 	}
