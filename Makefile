@@ -10,7 +10,7 @@ GO_TEST = $(GO) test -count=1 -exec $(CURDIR)/scripts/as-root
 UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v -e /integration$$ -e /crashtest$$)
 TIME_LIMIT = 12m
 
-.PHONY: build demo test test-unit test-crash test-integration test-model lint soak fuzz bench tools clean
+.PHONY: build demo test test-unit test-crash test-integration test-model test-s3 lint soak fuzz bench tools clean
 .NOTPARALLEL:
 
 build:
@@ -40,13 +40,20 @@ test-model: tools
 	CGO_ENABLED=1 $(GO) build -race -o bin/loam-race ./cmd/loam
 	LOAM_TEST_BINARY=$(CURDIR)/bin/loam-race $(GO_TEST) -timeout $(TIME_LIMIT) -run Model ./integration
 
+# Only the tests that start an S3 server. LOAM_S3_SERVER picks it: minio, seaweedfs or gofakes3.
+S3_TESTS = $(shell grep -lE 's3test|newFleet' integration/*_test.go | xargs grep -hoP '^func \KTest\w+' | paste -sd '|')
+test-s3: tools
+	$(GO_TEST) -timeout $(TIME_LIMIT) ./internal/objects
+	$(MAKE) test-integration RUN='$(S3_TESTS)'
+
 lint: $(LINT)
 	$(GO) vet ./...
 	$(LINT) run
 
 soak:
 	@scripts/install-tools soak
-	LOAM_SOAK=1 $(MAKE) test TIME_LIMIT=3h
+	LOAM_SOAK=1 LOAM_S3_SERVER=minio $(MAKE) test TIME_LIMIT=3h
+	LOAM_S3_SERVER=seaweedfs $(MAKE) test-s3 TIME_LIMIT=1h
 
 # Every fuzz target in turn. Left to itself, Go shrinks each find of a few KiB for a minute, and hardly fuzzes.
 FUZZ_TIME = 5m

@@ -102,7 +102,7 @@ func TestS3(t *testing.T) {
 
 	t.Run("wrong credentials are named", func(t *testing.T) {
 		if !server.Real {
-			t.Skip("only MinIO checks credentials")
+			t.Skip("gofakes3 checks no credentials")
 		}
 		options := objects.S3Options{Endpoint: string(server.Endpoint), AccessKey: s3test.AccessKey, SecretKey: "wrong"}
 		_, err := must(objects.OpenS3(ctx, s3test.NewRemote(), options)).List(ctx, "", "", 1)

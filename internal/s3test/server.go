@@ -3,18 +3,16 @@
 package s3test
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -63,6 +61,7 @@ func NewRemote() string { return "s3://" + Bucket + "/" + strings.ToLower(rand.T
 // Server is a running S3 server.
 type Server struct {
 	Endpoint
+	Name string
 	// Real is false for the stand-in, which checks no credentials.
 	Real bool
 	// Stop ends the server.
@@ -77,61 +76,38 @@ func New(t testing.TB) *Server {
 		t.Fatal(err)
 	}
 	if t.Cleanup(server.Stop); !server.Real {
-		t.Log("MinIO is not installed, so this test uses gofakes3")
+		t.Log("this test uses gofakes3 in place of a real S3 server")
 	}
 	return server
 }
 
-// Start runs MinIO with its data in dir. If that is not on the PATH, and
-// LOAM_REQUIRE_MINIO is not set, it runs gofakes3 in this process.
+// Start runs, with its data in dir, the server that LOAM_S3_SERVER names: minio, seaweedfs or
+// gofakes3. The default is MinIO, or else gofakes3 if that is not on the PATH.
 func Start(dir string) (server *Server, err error) {
-	if _, missing := exec.LookPath("minio"); missing == nil || os.Getenv("LOAM_REQUIRE_MINIO") != "" {
-		if server, err = startMinIO(dir); err != nil {
-			return nil, err
-		}
-	} else {
+	usual := "minio"
+	if _, err := exec.LookPath(usual); err != nil {
+		usual = "gofakes3"
+	}
+	switch name := cmp.Or(os.Getenv("LOAM_S3_SERVER"), usual); name {
+	case "minio":
+		server, err = startMinIO(dir)
+	case "seaweedfs":
+		server, err = startSeaweedFS(dir)
+	case "gofakes3":
 		fake := httptest.NewServer(gofakes3.New(s3mem.New()).Server())
-		server = &Server{Endpoint: Endpoint(fake.URL), Stop: fake.Close}
+		server = &Server{Endpoint: Endpoint(fake.URL), Name: name, Stop: fake.Close}
+	default:
+		err = fmt.Errorf("LOAM_S3_SERVER is %q: set it to minio, seaweedfs or gofakes3", name)
+	}
+	if err != nil {
+		return nil, err
 	}
 	if err := server.createBucket(); err != nil {
 		server.Stop()
-		output, _ := os.ReadFile(filepath.Join(dir, "log"))
-		return nil, fmt.Errorf("the S3 server did not start: %w\n%s", err, output)
+		output, _ := os.ReadFile(filepath.Join(dir, logName))
+		return nil, fmt.Errorf("%s did not start: %w\n%s", server.Name, err, output)
 	}
 	return server, nil
-}
-
-func startMinIO(dir string) (*Server, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
-	}
-	address := listener.Addr().String()
-	_ = listener.Close()
-	log, err := os.Create(filepath.Join(dir, "log"))
-	if err != nil {
-		return nil, err
-	}
-	defer log.Close()
-	minio := exec.Command("minio", "server", "--quiet", "--address", address, filepath.Join(dir, "data"))
-	minio.Env = []string{
-		"HOME=" + dir, "MINIO_ROOT_USER=" + AccessKey, "MINIO_ROOT_PASSWORD=" + SecretKey, "MINIO_UPDATE=off", "MINIO_BROWSER=off",
-		"MINIO_API_REQUESTS_MAX=1000", // The default follows free memory, and can be below what one host sends.
-	}
-	minio.Stdout, minio.Stderr = log, log
-	minio.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	started, stop, stopped := make(chan error), make(chan struct{}), make(chan struct{})
-	go func() {
-		// The signal follows the death of the thread that started it.
-		runtime.LockOSThread()
-		defer close(stopped)
-		err := minio.Start()
-		if started <- err; err == nil {
-			<-stop
-			_, _ = minio.Process.Kill(), minio.Wait()
-		}
-	}()
-	return &Server{Endpoint: Endpoint("http://" + address), Real: true, Stop: func() { close(stop); <-stopped }}, <-started
 }
 
 func (s *Server) createBucket() error {
