@@ -100,7 +100,7 @@ func ranges(t *testing.T, store objects.Store) {
 }
 
 func listings(t *testing.T, store objects.Store) {
-	all := []string{"a-1", "a/1", "a/2/x", "a/3", "a0", "b/1"}
+	all := []string{"0", "a/1", "a/2/x", "a/3", "a0", "b/1"}
 	for _, name := range all {
 		want(t, store.Create(t.Context(), name, []byte(name)), nil)
 	}
@@ -110,7 +110,7 @@ func listings(t *testing.T, store objects.Store) {
 		names         []string
 	}{
 		{"", "", 10, all}, {"", "", 2, all[:2]}, {"a/", "", 10, all[1:4]}, {"a/", "a/1", 1, all[2:3]},
-		{"a", "a/2", 10, all[2:5]}, {"a/2", "", 10, all[2:3]}, {"c/", "", 10, nil}, {"", "b/1", 10, nil},
+		{"", "a/2/x", 10, all[3:]}, {"a/2/", "", 10, all[2:3]}, {"c/", "", 10, nil}, {"", "b/1", 10, nil},
 	} {
 		var names []string
 		for _, object := range must(store.List(t.Context(), c.prefix, c.after, c.limit)) {

@@ -48,8 +48,9 @@ type Store interface {
 	Get(ctx context.Context, name string) ([]byte, error)
 	// Read fills out from an offset on, or fails with ErrMissing. The count is short only where the object ends.
 	Read(ctx context.Context, name string, offset int64, out []byte) (int, error)
-	// List returns, in byte order, the first objects whose names start with prefix and come
-	// after a name. It returns fewer than limit, which is at most MaxPage, only at the end.
+	// List returns the first objects below a prefix, which is empty or ends in a slash, that come after
+	// a name. It returns fewer than limit, which is at most MaxPage, only at the end. Names in one
+	// directory are in byte order; stores differ in where they put a subdirectory among them.
 	List(ctx context.Context, prefix, after string, limit int) ([]Object, error)
 	// Delete removes an object if it exists.
 	Delete(ctx context.Context, name string) error
@@ -73,7 +74,7 @@ func Open(ctx context.Context, url string) (Store, error) {
 	return OpenS3(ctx, url, S3Options{})
 }
 
-// Walk visits, in byte order, every object whose name starts with prefix and comes after a name.
+// Walk visits, in the order of List, every object below a prefix that comes after a name.
 func Walk(ctx context.Context, store Store, prefix, after string, visit func(Object) error) error {
 	for {
 		page, err := store.List(ctx, prefix, after, MaxPage)

@@ -88,7 +88,8 @@ func TestS3(t *testing.T) {
 		wantNamed(t, err, fault.NotFound, "not a directory")
 
 		absent := must(proxy.Open("s3://absent/prefix/", 0))
-		wantNamed(t, objects.Probe(ctx, absent), fault.NotFound, "bucket absent does not exist")
+		_, err = absent.List(ctx, "", "", 1) // Not a write, for which SeaweedFS would make the bucket.
+		wantNamed(t, err, fault.NotFound, "bucket absent does not exist")
 		_, err = absent.Get(ctx, "object")
 		wantNamed(t, err, fault.NotFound, "bucket absent does not exist")
 

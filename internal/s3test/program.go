@@ -36,12 +36,24 @@ func startSeaweedFS(dir string) (*Server, error) {
 		return nil, err
 	}
 	weed := exec.Command("weed", "server", "-dir", dir, "-ip", loopback, "-ip.bind", loopback, "-master.telemetry=false",
-		"-master.volumeSizeLimitMB", "256", "-volume.max", "64", "-s3", "-s3.ip.bind", loopback, "-s3.port.iceberg", "0")
+		"-master.volumeSizeLimitMB", "256", "-volume.max", "64", "-s3", "-s3.ip.bind", loopback, "-s3.port.iceberg", "0",
+		"-s3.localSocket", "s3.sock", "-filer.localSocket", "filer.sock")
 	for i, part := range parts {
 		weed.Args = append(weed.Args, "-"+part+".port", ports[2*i], "-"+part+".port.grpc", ports[2*i+1])
 	}
 	weed.Env = []string{"AWS_ACCESS_KEY_ID=" + AccessKey, "AWS_SECRET_ACCESS_KEY=" + SecretKey}
-	return startProgram("SeaweedFS", weed, dir, ports[0])
+	server, err := startProgram("SeaweedFS", weed, dir, ports[0])
+	if err != nil {
+		return nil, err
+	}
+	kill := server.Stop
+	server.Stop = func() {
+		kill()
+		for i, part := range parts {
+			_ = os.Remove("/tmp/seaweedfs-" + part + "-grpc-" + ports[2*i+1] + ".sock") // No flag moves these.
+		}
+	}
+	return server, nil
 }
 
 func freePorts(count int) (ports []string, err error) {

@@ -117,7 +117,12 @@ func (s *Server) createBucket() error {
 	})
 	for deadline := time.Now().Add(startLimit); ; time.Sleep(20 * time.Millisecond) {
 		_, err := client.CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: aws.String(Bucket)})
-		if err == nil || time.Now().After(deadline) {
+		if err == nil {
+			// SeaweedFS makes buckets some seconds before it can store more than a few bytes.
+			_, err = client.PutObject(context.Background(), &s3.PutObjectInput{Bucket: aws.String(Bucket), Key: aws.String("ready"), Body: strings.NewReader(strings.Repeat("x", 1<<20))})
+			return err
+		}
+		if time.Now().After(deadline) {
 			return err
 		}
 	}
