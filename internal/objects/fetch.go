@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
 )
 
@@ -31,14 +32,14 @@ const (
 	briefPatience = time.Second
 )
 
-var fetchBuffers = sync.Pool{New: func() any { return new([maxFetch]byte) }}
+var fetchBuffers = disk.Buffers{Size: maxFetch}
 
 // fetch is a request for a piece, whose result all who want the piece share.
 type fetch struct {
 	arrived chan struct{}
 	data    []byte // set under the cache's lock
 	err     error
-	buffer  *[maxFetch]byte // behind data, unless that is small
+	buffer  *disk.Buffer // behind data, unless that is small
 	users   atomic.Int32
 }
 
@@ -170,8 +171,8 @@ func (c *Cache) run(p *piece, counter *atomic.Int64) error {
 	defer f.release()
 	var buffer []byte
 	if p.length() > 2*block {
-		f.buffer = fetchBuffers.Get().(*[maxFetch]byte)
-		buffer = f.buffer[:p.length()]
+		f.buffer = fetchBuffers.Take()
+		buffer = f.buffer.Bytes[:p.length()]
 	} else {
 		buffer = make([]byte, p.length())
 	}
