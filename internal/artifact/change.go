@@ -111,7 +111,7 @@ func (s *Store) Removing(ctx context.Context, what sandbox.Removal, remove func(
 				return err
 			}
 		}
-		if err := remove(); what.Snapshot != "" || err != nil && !(what.WithArtifacts && errors.Is(err, fault.NotFound)) {
+		if err := remove(); what.Snapshot != "" || err != nil && (!what.WithArtifacts || !errors.Is(err, fault.NotFound)) {
 			return err
 		}
 		if empty, err := p.shelf(client.ScopeSandbox).isEmpty(); err != nil || !empty && !what.WithArtifacts {

@@ -142,7 +142,7 @@ func (s *Store) promoteOutputs(ctx context.Context, p *promotion, t turn) (outco
 		return done, err
 	}
 	for _, file := range t.Excluded {
-		done.refuse(file, sandbox.ErrExcluded(scan.Redact(file)))
+		_ = done.refuse(file, sandbox.ErrExcluded(scan.Redact(file))) // A refusal is always noted.
 	}
 	files, err := p.source.Outputs(maxOutputs)
 	if err := done.refuse(p.source.OutputDirs()[0], err); err != nil {
