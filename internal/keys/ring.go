@@ -108,7 +108,8 @@ func (r *Ring) loadAll() error {
 	for i := 0; i < len(files) && err == nil; i++ {
 		err = r.load(files[i])
 	}
-	return err
+	// A killed worker may have left a key whose name is not durable, and data is about to depend on it.
+	return errors.Join(err, r.dir.Sync())
 }
 
 func (r *Ring) load(file string) error {

@@ -10,6 +10,7 @@ import (
 	"github.com/loamfs/loam/internal/alloctest"
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/simdisk"
 )
 
 func ringWithUser(t *testing.T) (disk.Dir, *Ring, *Key) {
@@ -70,6 +71,29 @@ func TestAMissingMasterKeyIsNeverReplaced(t *testing.T) {
 	}
 	if _, err := Open(dir, true); !errors.Is(err, fault.Damaged) {
 		t.Fatalf("got %v", err)
+	}
+}
+
+func TestAKeyThatAKilledWorkerLeftSurvivesAPowerCut(t *testing.T) {
+	for call, interrupted := 1, true; interrupted; call++ {
+		for seed := range uint64(10) {
+			device := simdisk.New("/home", seed)
+			ensure := func() (*Key, error) {
+				ring, err := Open(disk.On(device, "/home"), true)
+				if err != nil {
+					return nil, err
+				}
+				return ring.Ensure("acme", "")
+			}
+			device.Follow(simdisk.Plan{Stop: call})
+			_, err := ensure()
+			interrupted, device = err != nil, device.Kill()
+			used, usedErr := ensure()
+			device = device.CutPower()
+			if found, err := ensure(); errors.Join(usedErr, err) != nil || found.Owner != used.Owner {
+				t.Fatalf("after a kill at call %d the key is lost: %v", call, errors.Join(usedErr, err))
+			}
+		}
 	}
 }
 
