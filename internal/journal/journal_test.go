@@ -3,10 +3,12 @@ package journal
 import (
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/keys"
+	"github.com/loamfs/loam/internal/simdisk"
 )
 
 func must(t *testing.T, err error) {
@@ -74,4 +76,38 @@ func TestRecordsPastAGapNeverComeBack(t *testing.T) {
 
 	add(t, open(0, "a"), "x")
 	open(0, "ax")
+}
+
+// Linux reports a lost write once, and to no descriptor that is opened later.
+func TestASyncAfterAFailedOneAndAReopeningIsReal(t *testing.T) {
+	ring, err := keys.Open(disk.At(t.TempDir()), true)
+	must(t, err)
+	key, err := ring.Ensure("tenant", "")
+	must(t, err)
+	for seed := range uint64(20) {
+		device, replayed := simdisk.New("/home", seed), ""
+		open := func() *Journal {
+			replayed = ""
+			j, err := Open(disk.On(device, "/home"), "volume", key, 0, func(record []byte) error {
+				replayed += string(record)
+				return nil
+			})
+			must(t, err)
+			return j
+		}
+		j := open()
+		must(t, j.Append([]byte("a")))
+		must(t, j.Sync())
+		add(t, j, "bc")
+		device.Follow(simdisk.Plan{Fail: 1, Errno: syscall.EIO})
+		if j.Sync() == nil || j.Sync() == nil {
+			t.Fatal("a sync that failed, or the next, reported success")
+		}
+		device = device.Kill()
+		must(t, open().Sync())
+		device = device.CutPower()
+		if open(); replayed != "abc" {
+			t.Fatalf("seed %d: only %q is left", seed, replayed)
+		}
+	}
 }

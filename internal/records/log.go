@@ -48,10 +48,11 @@ type Log struct {
 	format disk.Format
 	cipher cipher.AEAD
 
-	// syncing guards synced and named. Take it before mu.
-	syncing sync.Mutex
-	synced  int64
-	named   bool // the directory entry is durable
+	// syncing guards the next three. Take it before mu.
+	syncing  sync.Mutex
+	synced   int64
+	named    bool                     // the directory entry is durable
+	unproven struct{ from, to int64 } // what Replay read, and no mark vouched for
 
 	mu       sync.Mutex
 	file     *disk.File // opened by the first Append
@@ -126,6 +127,9 @@ func (l *Log) Sync() error {
 	}
 	file, end := l.file, l.end
 	l.mu.Unlock()
+	if err == nil {
+		err = l.rewriteUnproven(file)
+	}
 	if err != nil {
 		return err
 	}

@@ -170,3 +170,25 @@ func FuzzReplay(f *testing.F) {
 		}
 	})
 }
+
+func TestVerifyMissesNoRecordThatLeavesTheStageMeanwhile(t *testing.T) {
+	f, before := newFixture(t), numbered(2*stageAfter, 10)
+	log := New(f.dir, "log", testFormat, f.key)
+	defer log.Close()
+	add := func(records []string) {
+		for _, record := range records {
+			f.must(log.Append([]byte(record)))
+		}
+	}
+	add(before)
+	var verified []string
+	f.must(New(f.dir, "log", testFormat, f.key).Verify(func(record []byte, _ int64) error {
+		if verified = append(verified, string(record)); len(verified) == 1 {
+			add(numbered(8, stageBytes/8))
+		}
+		return nil
+	}))
+	if len(verified) < len(before) || !slices.Equal(verified[:len(before)], before) {
+		t.Fatalf("of %d records, %d were verified", len(before), len(verified))
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"hash/crc32"
 	"io"
 	"io/fs"
@@ -25,6 +26,7 @@ type reader struct {
 	visit         Visitor
 	end, lastData int64 // of what was read, and of its last record
 	stageAt       int64
+	marked        int64 // what the last mark said was durable
 }
 
 // Replay passes each record from zero or a Committed offset on, and cuts off a torn tail. A missing file is an empty log.
@@ -52,20 +54,53 @@ func (l *Log) Replay(from int64, visit Visitor) error {
 	if l.end, l.lastData = r.end, r.lastData; err != nil {
 		return err
 	}
-	if placed := l.end - int64(len(staged)); placed < size {
+	placed := l.end - int64(len(staged))
+	if placed < size {
 		err = l.file.Truncate(placed)
 	}
+	l.unproven.from, l.unproven.to = r.marked, min(r.lastData, placed)
 	l.stage.at, l.stage.frames = r.stageAt, staged
 	return err
 }
 
-// Verify passes every record and changes nothing. Another Log of the same file may be appending.
+// rewriteUnproven comes before a sync. An earlier one may have failed, and the kernel
+// then keeps the pages in its cache as clean, so that no later sync would write them.
+func (l *Log) rewriteUnproven(file *disk.File) error {
+	from, to := max(l.unproven.from, l.synced), l.unproven.to
+	if from >= to {
+		return nil
+	}
+	r := reader{log: l, visit: func([]byte, int64) error { return nil }, end: from}
+	copied := io.TeeReader(io.NewSectionReader(file, from, to-from), io.NewOffsetWriter(file, from))
+	if err := r.frames(buffered(copied, to-from), to); err != nil {
+		return fmt.Errorf("write %s again: %w", l.dir.Path(l.name), err)
+	}
+	return nil
+}
+
+func buffered(in io.Reader, length int64) *bufio.Reader {
+	return bufio.NewReaderSize(in, int(min(length, 256<<10)))
+}
+
+// Verify passes every record that was appended before the call, and changes nothing.
+// Another Log of the same file may be appending.
 func (l *Log) Verify(visit Visitor) error { return l.VerifyFrom(0, visit) }
 
 // VerifyFrom is Verify from an offset on.
 func (l *Log) VerifyFrom(from int64, visit Visitor) error {
+	r := reader{log: l, visit: visit, end: from}
+	if err := r.follow(); err != nil || r.stageAt == 0 {
+		return err
+	}
+	// Frames that left the stage during that pass are in their place by now.
+	return r.follow()
+}
+
+// follow reads on to the end of a log that may be in use.
+func (r *reader) follow() error {
+	l := r.log
 	size, err := l.dir.Size(l.name)
-	if err != nil || size <= from {
+	if err != nil || size <= r.end {
 		return err
 	}
 	file, err := l.dir.Open(l.name)
@@ -76,7 +111,6 @@ func (l *Log) VerifyFrom(from int64, visit Visitor) error {
 		return err
 	}
 	defer file.Close()
-	r := reader{log: l, visit: visit, end: from}
 	// A frame that was half written when it was read may since have got its mark. Damage stays where it is.
 	for stuck := int64(-1); stuck != r.end; {
 		stuck = r.end
@@ -90,7 +124,7 @@ func (l *Log) VerifyFrom(from int64, visit Visitor) error {
 // all reads to the end, and returns the frames that only the stage had.
 func (r *reader) all(file io.ReaderAt, size int64) (staged []byte, err error) {
 	rest := size - r.end
-	err = r.frames(bufio.NewReaderSize(io.NewSectionReader(file, r.end, rest), int(min(rest, 256<<10))), size)
+	err = r.frames(buffered(io.NewSectionReader(file, r.end, rest), rest), size)
 	if errors.Is(err, errUnreadable) {
 		err = r.checkTail(file, size)
 	}
@@ -128,8 +162,9 @@ func (r *reader) frames(in *bufio.Reader, size int64) error {
 			}
 		case string(buffer) == markMagic:
 			if err = next(markSize); err == nil {
-				if _, ok := parseMark(buffer); !ok {
-					err = errUnreadable
+				err = errUnreadable
+				if synced, ok := parseMark(buffer); ok {
+					r.marked, err = synced, nil
 				}
 			}
 		case string(buffer) == stageMagic:
