@@ -181,6 +181,22 @@ func TestDamageInARecord(t *testing.T) {
 	m.loam("check", "--read-data")
 }
 
+func TestDamageInOneTenantsRecordsSparesTheOthers(t *testing.T) {
+	m := startMachine(t)
+	m.loam("create", "theirs", "--tenant", "acme")
+	stream := m.homeFiles("streams/*0000000000000000")[0]
+	m.saveNoise("demo", 1, 1000)
+	m.stop()
+	flipByte(t, stream, 50)
+	check(t, os.RemoveAll(filepath.Join(m.home, "index")))
+	m.start()
+	wantMention(t, m.refuses(exitDamaged, "list", "--tenant", "acme"), stream)
+	m.findsDamage(stream)
+	workspace := m.workspace("demo")
+	m.killWorker()
+	wantStored(t, workspace+"/data/noise", noise(1, 1000))
+}
+
 func TestDamageInTheKeys(t *testing.T) {
 	m := startMachine(t)
 	m.saveNoise("demo", 1, 1000)

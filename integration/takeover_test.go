@@ -258,6 +258,28 @@ func TestRestoresUnderLoadAndKillsFailNoCall(t *testing.T) {
 	m.loam("check", "--read-data")
 }
 
+func TestAMountedSnapshotOutlastsTheCapAndTheWorker(t *testing.T) {
+	m := startWithPolicy(t, "[socket]\nmax_snapshots = 2")
+	dir := m.mount("demo")
+	snapshotFromInside := func() client.Taken {
+		return ask[client.Taken](m, "--socket", dir+"/.loam/control.sock", "snapshot", "self")
+	}
+	writeFile(t, dir+"/workspace/file", "then")
+	oldest := snapshotFromInside()
+	shown := m.workspace(oldest.Ref)
+	writeFile(t, dir+"/workspace/file", "now")
+	for range 2 {
+		snapshotFromInside()
+		snapshotFromInside()
+		m.killWorker()
+	}
+	wantFile(t, shown+"/file", "then")
+
+	m.loam("unmount", oldest.Ref)
+	snapshotFromInside()
+	m.refuses(exitNotFound, "ls", oldest.Ref+":/workspace")
+}
+
 func TestRestartRunsTheNewBinary(t *testing.T) {
 	m := newMachine(t)
 	installed := m.path("loam")

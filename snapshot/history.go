@@ -39,6 +39,7 @@ type History struct {
 	mu       sync.Mutex
 	accounts []*store.Account
 	evicted  []*Snapshot // by a cap, with companions that may have to follow
+	inUse    []ID        // the snapshots that no cap may evict, once for each Use
 	closed   bool
 	replica  bool // another host may write it, and this one may not
 

@@ -1,5 +1,7 @@
 package snapshot
 
+import "slices"
+
 // A pin lies on the ledger of whatever needs the snapshot, so that one record makes or ends both.
 const tablePin = "pin" // by history and holder: a Pin
 
@@ -18,9 +20,28 @@ func (l Link) PinFor(tx *LedgerTx, holder string) {
 // UnpinFor reverses PinFor.
 func (l Link) UnpinFor(tx *LedgerTx, holder string) { tx.Delete(tablePin, string(l.History), holder) }
 
-// Pins returns the snapshots that are pinned.
-func (h *History) Pins() (map[ID]bool, error) {
+// Use keeps a cap from evicting a snapshot, until release or the end of this process.
+func (h *History) Use(id ID) (release func(), err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if _, err := h.Resolve(string(id)); err != nil {
+		return nil, err
+	}
+	h.inUse = append(h.inUse, id)
+	return func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		at := slices.Index(h.inUse, id)
+		h.inUse = slices.Delete(h.inUse, at, at+1)
+	}, nil
+}
+
+// sparedLocked returns the snapshots that are in use or pinned.
+func (h *History) sparedLocked() (map[ID]bool, error) {
 	pinned := map[ID]bool{}
+	for _, id := range h.inUse {
+		pinned[id] = true
+	}
 	for _, user := range []string{h.key.User, ""} {
 		ledger, err := h.library.Ledger(h.key.Tenant, user)
 		if err != nil {

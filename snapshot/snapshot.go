@@ -155,7 +155,7 @@ func (c *cut) snapshot(request Request, linked map[string]Snapshot) (Snapshot, e
 	next.Parent, next.Unsaved = s.link(), false
 	var evicted *Snapshot
 	err = c.commit(next, func(tx *catalog.Tx) (err error) {
-		if evicted, err = next.makeRoom(tx, request.Limit, h.Pins); err == nil {
+		if evicted, err = next.makeRoom(tx, request.Limit, h.sparedLocked); err == nil {
 			next.add(tx, &s)
 			request.note(tx, &s)
 		}

@@ -69,6 +69,7 @@ type state struct {
 	snapshot *snapshot.Snapshot // Nil for the live state.
 	places   map[string]place   // Those found so far, by route path.
 	acquired []*snapshot.History
+	unuse    func() // Set while a mount shows the snapshot.
 
 	// With a remote: the claims on those that it writes, and whom they were taken from.
 	claims    []func()
@@ -116,6 +117,19 @@ func (m *Manager) open(tenant string, r ref.Ref) (*state, error) {
 	return st, nil
 }
 
+// openMounted is open for a mount, whose snapshot the next worker must be able to find.
+func (m *Manager) openMounted(tenant string, r ref.Ref) (*state, error) {
+	st, err := m.open(tenant, r)
+	if err != nil || st.snapshot == nil {
+		return st, err
+	}
+	if st.unuse, err = st.history.Use(st.snapshot.ID); err != nil {
+		st.close()
+		return nil, err
+	}
+	return st, nil
+}
+
 func resolve(h *snapshot.History, r ref.Ref) (snapshot.Snapshot, error) {
 	snap, err := h.Resolve(r.Snapshot)
 	if errors.Is(err, fault.NotFound) {
@@ -133,9 +147,12 @@ func (st *state) pin(snap snapshot.Snapshot) (err error) {
 }
 
 func (st *state) close() {
+	if st.unuse != nil {
+		st.unuse()
+	}
 	st.unclaim()
 	for _, h := range st.acquired {
 		h.Release()
 	}
-	st.acquired = nil
+	st.acquired, st.unuse = nil, nil
 }

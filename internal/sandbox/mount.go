@@ -68,7 +68,7 @@ func (mt *mounted) plan(dir string, secrets map[string][]byte) mount.Plan {
 // mount mounts the state that r names, whole or not at all.
 func (m *Manager) mount(ctx context.Context, req request, r ref.Ref, dir string) (_ *mounted, err error) {
 	ctx = context.WithoutCancel(ctx)
-	st, err := m.open(req.tenant, r)
+	st, err := m.openMounted(req.tenant, r)
 	if err != nil {
 		return nil, err
 	}

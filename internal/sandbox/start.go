@@ -76,7 +76,7 @@ func (m *Manager) takeOver(ctx context.Context, mt *mounted, deposited []byte) (
 	if err := cbor.Unmarshal(deposited, &mt.description); err != nil {
 		return err
 	}
-	if mt.state, err = m.open(mt.Name.Tenant, mt.ref()); err != nil {
+	if mt.state, err = m.openMounted(mt.Name.Tenant, mt.ref()); err != nil {
 		return err
 	}
 	defer func() {
@@ -131,7 +131,8 @@ func (m *Manager) discardLeftovers() error {
 	for _, tenant := range tenants {
 		infos, err := m.library.Own(tenant)
 		if err != nil {
-			return err
+			// One tenant's damage must not keep the daemon from the others, or from a check.
+			m.log.Error("cannot list a tenant's sandboxes", "error", err)
 		}
 		for _, info := range infos {
 			if s, err := decodeSettings(info.Settings); err == nil && s.disposable() {
