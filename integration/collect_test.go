@@ -2,12 +2,15 @@ package integration
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -144,6 +147,63 @@ func TestCollectionUnderWritersAndKills(t *testing.T) {
 	if stored := ask[client.Collected](m, "gc").StoredBytes; stored > 26*megabyte/10 {
 		t.Fatalf("%d bytes are left for two files", stored)
 	}
+}
+
+// Each way in stores content that has just died, and must read it back while collections follow one another.
+func TestCollectionBesideImportsMergesTranscriptsAndArtifacts(t *testing.T) {
+	m := startMachine(t)
+	api, ctx := m.api(), m.ctx
+	put := func(sandbox, route, content string) error {
+		_, err := api.Import(ctx, client.ImportRequest{Ref: sandbox, Path: route, Archive: tarOfOne(t, "file", content)})
+		return err
+	}
+	ways := map[string]func(sandbox, content string) (io.ReadCloser, error){
+		"merge": func(sandbox, content string) (io.ReadCloser, error) {
+			_, forkErr := api.Fork(ctx, client.ForkRequest{Ref: sandbox, Name: "side"})
+			putErr := put("side", "/workspace", content)
+			_, mergeErr := api.Merge(ctx, client.MergeRequest{Source: "side", Target: sandbox})
+			_, removeErr := api.Remove(ctx, "side", false)
+			file, err := api.ReadFile(ctx, sandbox, "/workspace/file")
+			return file, errors.Join(forkErr, putErr, mergeErr, removeErr, err)
+		},
+		"transcript": func(sandbox, content string) (io.ReadCloser, error) {
+			_, appendErr := api.AppendTranscript(ctx, sandbox, "", strings.NewReader(content))
+			lines, err := api.ReadTranscript(ctx, client.TranscriptQuery{Ref: sandbox})
+			return lines, errors.Join(appendErr, err)
+		},
+		"turn": func(sandbox, content string) (io.ReadCloser, error) {
+			putErr := put(sandbox, "/outputs", content)
+			_, turnErr := api.Turn(ctx, client.TurnRequest{Sandbox: sandbox})
+			file, err := api.ReadArtifact(ctx, client.ArtifactRef{Sandbox: sandbox, Name: "file"})
+			return file, errors.Join(putErr, turnErr, err)
+		},
+		"save": func(sandbox, content string) (io.ReadCloser, error) {
+			_, saveErr := api.SaveArtifact(ctx, client.SaveRequest{Sandbox: sandbox, Name: "file", Content: strings.NewReader(content)})
+			file, err := api.ReadArtifact(ctx, client.ArtifactRef{Sandbox: sandbox, Name: "file"})
+			return file, errors.Join(saveErr, err)
+		},
+	}
+	var dropped atomic.Int64
+	stop := keepDoing(t, func(int) error {
+		collected, err := api.Collect(ctx, client.CollectRequest{})
+		dropped.Add(int64(len(collected.Packs)))
+		return err
+	})
+	for round := 0; round < scaled(10, 500) || dropped.Load() == 0; round++ {
+		for sandbox, store := range ways {
+			content := fmt.Sprintf("\"%x\"\n", noise(round%3, 200*kib))
+			_, err := api.Create(ctx, client.OpenRequest{Sandbox: sandbox})
+			check(t, err)
+			stored, err := store(sandbox, content)
+			check(t, err)
+			got, err := io.ReadAll(stored)
+			check(t, errors.Join(err, stored.Close()))
+			wantBytes(t, fmt.Sprint(sandbox, " of round ", round), string(got), []byte(content))
+			m.loam("check", "--read-data")
+			m.loam("rm", sandbox, "--artifacts")
+		}
+	}
+	stop()
 }
 
 func TestCollectionLeavesLittleMoreThanAFreshCopy(t *testing.T) {

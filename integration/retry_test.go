@@ -40,13 +40,17 @@ func newTrial(m *machine, tenant string) *trial {
 	return tr
 }
 
-func (tr *trial) put(ctx context.Context, sandbox, report string) (any, error) {
+func tarOfOne(t reporter, name, content string) io.Reader {
 	var archive bytes.Buffer
 	out := tar.NewWriter(&archive)
-	check(tr.m.t, out.WriteHeader(&tar.Header{Name: "report", Mode: 0o644, Size: int64(len(report))}))
-	tr.must(out.Write([]byte(report)))
-	check(tr.m.t, out.Close())
-	return tr.Import(ctx, client.ImportRequest{Ref: sandbox, Path: "/outputs", Archive: &archive})
+	check(t, out.WriteHeader(&tar.Header{Name: name, Mode: 0o644, Size: int64(len(content))}))
+	_, err := io.WriteString(out, content)
+	check(t, errors.Join(err, out.Close()))
+	return &archive
+}
+
+func (tr *trial) put(ctx context.Context, sandbox, report string) (any, error) {
+	return tr.Import(ctx, client.ImportRequest{Ref: sandbox, Path: "/outputs", Archive: tarOfOne(tr.m.t, "report", report)})
 }
 
 func (tr *trial) mount(ctx context.Context) (any, error) {

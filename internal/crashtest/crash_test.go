@@ -123,7 +123,7 @@ func (r *run) work(plan simdisk.Plan, names []string) {
 
 // everything has each operation, most of them with something to work on.
 var everything = strings.Fields(`write write write write fsync snapshot append fsync rename write promote write fork
-	write restore write fsync unlink seal write snapshot forget remove gc write fsync`)
+	write restore write fsync unlink seal write snapshot import merge turn forget remove gc write fsync`)
 
 func TestPowerCutsLoseNothingAcknowledged(t *testing.T) {
 	const cutsInRun = 10
@@ -157,7 +157,7 @@ func (r *run) crashAtRandom() (powerCut bool) {
 	}
 	r.follow(plan)
 	r.work(plan, names)
-	// Linux tells no later process of a failed sync, so a kill straight after one is beyond any program.
+	// A kill between a failed sync and its take-back is a known limit: see docs/durability.md.
 	powerCut = r.random.IntN(4) > 0 || (plan.Fail > 0 && r.stopped())
 	r.stop(powerCut)
 	if r.random.IntN(5) == 0 {
@@ -174,24 +174,45 @@ func (r *run) crashAtRandom() (powerCut bool) {
 	return powerCut
 }
 
-func TestEachCallFailsInTurn(t *testing.T) {
-	stride := 5
+// atEachCall gives a new run to each call of the disk in turn, until one is not reached.
+func atEachCall(t *testing.T, stride int, test func(r *run, call int) (reached bool)) {
+	t.Parallel()
 	if soak {
 		stride = 1
 	}
 	for call, reached := 1, true; reached; call += stride {
-		passed := t.Run(fmt.Sprint(call), func(t *testing.T) {
-			r, plan := newRun(t, 1), simdisk.Plan{Fail: call, Errno: syscall.EIO}
-			r.follow(plan)
-			if r.start() != nil {
-				r.recover(false)
-			}
-			r.work(plan, everything)
-			calls, _ := r.disk.Progress()
-			r.stop(true)
-			r.recover(true)
-			reached = calls >= call
-		})
-		reached = reached && passed
+		reached = t.Run(fmt.Sprint(call), func(t *testing.T) { reached = test(newRun(t, 1), call) }) && reached
 	}
+}
+
+func TestEachCallFailsInTurn(t *testing.T) {
+	atEachCall(t, 7, func(r *run, call int) bool {
+		plan := simdisk.Plan{Fail: call, Errno: syscall.EIO}
+		r.follow(plan)
+		if r.start() != nil {
+			r.recover(false)
+		}
+		r.work(plan, everything)
+		calls, _ := r.disk.Progress()
+		r.stop(true)
+		r.recover(true)
+		return calls >= call
+	})
+}
+
+// The next worker finds files that were never synced, and must not build on them as they are.
+func TestAKillAtEachCallAndThenAPowerCut(t *testing.T) {
+	atEachCall(t, 11, func(r *run, call int) bool {
+		plan := simdisk.Plan{Stop: call}
+		if r.follow(plan); r.start() == nil {
+			r.work(plan, everything)
+		}
+		reached := r.stopped()
+		r.stop(false)
+		r.recover(false)
+		r.work(simdisk.Plan{}, strings.Fields("write write fsync write snapshot gc"))
+		r.stop(true)
+		r.recover(true)
+		return reached
+	})
 }

@@ -34,8 +34,8 @@ type box struct {
 	presence
 	// passed has the states that a power cut may leave: the last one that was acknowledged as durable, and all since.
 	passed []files
-	// attempted is the target of a restore that failed.
-	attempted files
+	// attempted has the targets of the rewrites that failed.
+	attempted []files
 	snapshots map[string]*saved
 }
 
@@ -87,10 +87,10 @@ func (r *run) compare(powerCut bool) {
 		if !r.settle(name, &b.presence, err) {
 			continue
 		}
-		same := func(state files) bool { return state != nil && maps.Equal(state, got) }
+		same := func(state files) bool { return maps.Equal(state, got) }
 		switch {
 		case same(b.now()) && !powerCut:
-		case same(b.attempted), powerCut && slices.ContainsFunc(b.passed, same):
+		case slices.ContainsFunc(b.attempted, same), powerCut && slices.ContainsFunc(b.passed, same):
 			b.passed = []files{got}
 		default:
 			r.fatalf("%s holds %v, but since it was last durable it passed through %v", name, got, b.passed)

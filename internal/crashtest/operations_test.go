@@ -1,6 +1,8 @@
 package crashtest
 
 import (
+	"archive/tar"
+	"bytes"
 	"errors"
 	"fmt"
 	"maps"
@@ -18,7 +20,7 @@ var operations = map[string]operation{
 	"write": (*run).write, "append": (*run).appendMany, "rename": (*run).rename, "unlink": (*run).unlink,
 	"fsync": (*run).fsync, "seal": (*run).seal, "snapshot": (*run).snapshot, "fork": (*run).fork,
 	"restore": (*run).restore, "promote": (*run).promote, "forget": (*run).removeSnapshot,
-	"remove": (*run).remove, "gc": (*run).collect,
+	"remove": (*run).remove, "gc": (*run).collect, "import": (*run).importFile, "merge": (*run).merge, "turn": (*run).turn,
 }
 
 func (r *run) newName(prefix string) string {
@@ -154,6 +156,10 @@ func (r *run) fork(name string, b *box) error {
 	if r.random.IntN(4) == 0 {
 		request.User = r.newName("user") // Makes a key, and copies the data under it.
 	}
+	return r.forkAs(request, b)
+}
+
+func (r *run) forkAs(request client.ForkRequest, b *box) error {
 	_, err := r.Fork(r.t.Context(), request)
 	r.boxes[request.Name] = newBox(after(err, present), b.now())
 	return b.durableUnless(err)
@@ -165,12 +171,61 @@ func (r *run) restore(name string, b *box) error {
 		return nil
 	}
 	_, err := r.Restore(r.t.Context(), client.RestoreRequest{Ref: name + "@" + target})
+	return b.rewritten(b.snapshots[target].files, err)
+}
+
+// rewritten records the answer to a request that changes the state all at once, and durably.
+func (b *box) rewritten(target files, err error) error {
 	if err != nil {
-		b.attempted = b.snapshots[target].files
+		b.attempted = append(b.attempted, target)
 		return err
 	}
-	b.passed = []files{b.snapshots[target].files}
+	b.passed = []files{target}
 	return nil
+}
+
+// put imports one file into a route, and returns its content.
+func (r *run) put(name, route, file string) (string, error) {
+	content := contents[r.random.IntN(len(contents))]
+	var archive bytes.Buffer
+	out := tar.NewWriter(&archive)
+	err := out.WriteHeader(&tar.Header{Name: file, Mode: 0o644, Size: int64(len(content))})
+	if _, writeErr := out.Write(content); errors.Join(err, writeErr, out.Close()) != nil {
+		r.fatalf("cannot make an archive")
+	}
+	_, err = r.Import(r.t.Context(), client.ImportRequest{Ref: name, Path: route, Archive: &archive})
+	return string(content), err
+}
+
+func (r *run) importFile(name string, b *box) (err error) {
+	file, target := r.fileName(), maps.Clone(b.now())
+	target[file], err = r.put(name, workspace, file)
+	return b.rewritten(target, err)
+}
+
+// merge brings back what a new fork wrote.
+func (r *run) merge(name string, b *box) error {
+	side := r.newName("box")
+	if err := r.forkAs(client.ForkRequest{Ref: name, Name: side}, b); err != nil {
+		return err
+	}
+	if err := r.write(side, r.boxes[side]); err != nil {
+		return err
+	}
+	_, err := r.Merge(r.t.Context(), client.MergeRequest{Source: side, Target: name})
+	return b.rewritten(r.boxes[side].now(), err)
+}
+
+func (r *run) turn(name string, b *box) error {
+	output := r.newName("output")
+	content, err := r.put(name, "/outputs", output)
+	if err != nil {
+		return err
+	}
+	if _, err = r.Turn(r.t.Context(), client.TurnRequest{Sandbox: name}); err == nil {
+		r.artifacts[client.ArtifactRef{Sandbox: name, Name: output, Version: 1}] = content
+	}
+	return b.durableUnless(err)
 }
 
 func (r *run) promote(name string, b *box) error {
