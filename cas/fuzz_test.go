@@ -109,3 +109,14 @@ func FuzzPackIndex(f *testing.F) {
 		}
 	})
 }
+
+func FuzzPackName(f *testing.F) {
+	f.Add(packName(7, packID{1}))
+	f.Fuzz(func(t *testing.T, name string) {
+		alloctest.Bound(t, len(name), func() {
+			if _, _, ok := parsePackName(name); ok && len(name) != len(packName(0, packID{})) {
+				t.Fatalf("%q passed for a pack", name)
+			}
+		})
+	})
+}

@@ -80,13 +80,7 @@ func RunHelper() error {
 	if len(os.Args) == 3 && os.Args[1] == jobFlush {
 		mount, _ = unix.Open(os.Args[2], unix.O_RDONLY|unix.O_DIRECTORY, 0) // Without it, syncByHandle declines.
 	}
-	for len(messages) >= outHeaderSize {
-		length := int(binary.NativeEndian.Uint32(messages))
-		if length < outHeaderSize || length > len(messages) {
-			break // The worker died while arming, so before it changed anything.
-		}
-		message := messages[:length]
-		messages = messages[length:]
+	for _, message := range splitMessages(messages) {
 		if mount >= 0 && syncByHandle(mount, binary.NativeEndian.Uint64(message[outHeaderSize:])) {
 			continue
 		}
@@ -96,6 +90,19 @@ func RunHelper() error {
 		}
 	}
 	return nil
+}
+
+// splitMessages drops a last one that is cut short: the worker died while arming, so before it changed anything.
+func splitMessages(input []byte) (messages [][]byte) {
+	const shortest = outHeaderSize + 8 // Each starts with an inode.
+	for len(input) >= shortest {
+		length := int(binary.NativeEndian.Uint32(input))
+		if length < shortest || length > len(input) {
+			break
+		}
+		messages, input = append(messages, input[:length]), input[length:]
+	}
+	return messages
 }
 
 func connectionEnded() bool {

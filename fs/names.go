@@ -36,7 +36,7 @@ func (r *request) batchForget() error {
 	}
 	type forgotten struct{ ino, references uint64 }
 	in, payload := input[batch](r)
-	for _, f := range unsafe.Slice(as[forgotten](payload), in.count) {
+	for _, f := range unsafe.Slice(as[forgotten](payload), min(int(in.count), len(payload)/int(unsafe.Sizeof(forgotten{})))) {
 		r.forgetOne(store.Ino(f.ino), f.references)
 	}
 	return errNoReply

@@ -25,7 +25,7 @@ func FuzzRow(f *testing.F) {
 	f.Add(entryKey(Root, "name"), (&Attr{Mode: 0o100644, Links: 1, Size: 3}).encode())
 	f.Fuzz(func(t *testing.T, key, value string) {
 		alloctest.Bound(t, len(key)+len(value), func() {
-			_, _, _ = placeOf(key), decodeChild(value), spanOf(tree.Entry{Key: key, Value: value})
+			_, _, _, _ = placeOf(key), decodeChild(value), decodePatterns(value), spanOf(tree.Entry{Key: key, Value: value})
 			if a, err := decodeAttr(Root, value); err == nil {
 				if again, err := decodeAttr(Root, a.encode()); err != nil || again != a {
 					t.Fatalf("%+v became %+v: %v", a, again, err)

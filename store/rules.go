@@ -109,12 +109,16 @@ func (v *Volume) indexExcluded(rules *Rules) error {
 	return err
 }
 
-func (v *view) patterns() (patterns []string, err error) {
+func (v *view) patterns() ([]string, error) {
 	encoded, _, err := v.get(prefixKey(volumeIno, kindPatterns))
+	return decodePatterns(encoded), err
+}
+
+func decodePatterns(encoded string) (patterns []string) {
 	for in := (wire.Reader{Rest: encoded}); in.Rest != ""; {
 		patterns = append(patterns, in.Text())
 	}
-	return patterns, err
+	return patterns
 }
 
 // Usage returns the bytes and inodes in use. Holes do not count, and shared chunks do.

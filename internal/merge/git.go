@@ -77,12 +77,16 @@ func (r refs) packedIn(repository string) (map[string]string, error) {
 		return known, nil
 	}
 	text, err := r.read(path.Join(repository, packedRefs))
+	r.packed[repository] = parsePackedRefs(text)
+	return r.packed[repository], err
+}
+
+func parsePackedRefs(text string) map[string]string {
 	values := map[string]string{}
 	for line := range strings.Lines(text) {
 		if value, name, _ := strings.Cut(strings.TrimSpace(line), " "); strings.HasPrefix(name, "refs/") {
 			values[name] = value
 		}
 	}
-	r.packed[repository] = values
-	return values, err
+	return values
 }

@@ -81,6 +81,9 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		alloctest.Bound(t, len(text), func() {
+			_, _ = ParseSandbox(text)
+			_, _, _ = ParseOwner(text)
+			_, _ = ParsePairs("label", strings.Split(text, ","))
 			name, _ := SplitPath(text)
 			if r, err := Parse(name); err == nil && r.String() != name {
 				t.Fatalf("%q was read as %+v", name, r)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
+	"github.com/loamfs/loam/internal/alloctest"
 	"github.com/loamfs/loam/policy"
 )
 
@@ -55,4 +56,17 @@ func TestSettingsOfAnUnknownVersionAreRefusedByName(t *testing.T) {
 	if _, err := decodeSettings(data); err == nil || !strings.Contains(err.Error(), "version 99") {
 		t.Errorf("got %v", err)
 	}
+}
+
+func FuzzSettings(f *testing.F) {
+	f.Add(volumeSettings(1).encode())
+	f.Fuzz(func(t *testing.T, data []byte) {
+		alloctest.Bound(t, len(data), func() {
+			if s, err := decodeSettings(data); err == nil {
+				if _, err := decodeSettings(s.encode()); err != nil {
+					t.Fatal(err)
+				}
+			}
+		})
+	})
 }

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"bytes"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -149,17 +150,22 @@ func (w *wire) receive() (m message, err error) {
 	if _, err := io.ReadFull(w.conn, lengths[n:]); err != nil {
 		return m, err
 	}
-	headerLength, dataLength := binary.LittleEndian.Uint32(lengths[:]), binary.LittleEndian.Uint32(lengths[4:])
-	if max(headerLength, dataLength) > maxDataBytes {
-		return m, fmt.Errorf("a message is larger than %d bytes", maxDataBytes)
-	}
-	body := make([]byte, headerLength+dataLength)
-	if _, err := io.ReadFull(w.conn, body); err != nil {
-		return m, err
-	}
-	m.data = body[headerLength:]
-	err = json.Unmarshal(body[:headerLength], &m)
+	err = m.decode(lengths, w.conn)
 	return m, err
+}
+
+// decode reads what follows the lengths.
+func (m *message) decode(lengths [8]byte, in io.Reader) error {
+	headerLength, dataLength := int64(binary.LittleEndian.Uint32(lengths[:])), int64(binary.LittleEndian.Uint32(lengths[4:]))
+	if max(headerLength, dataLength) > maxDataBytes {
+		return fmt.Errorf("a message is larger than %d bytes", maxDataBytes)
+	}
+	var body bytes.Buffer
+	if _, err := io.CopyN(&body, in, headerLength+dataLength); err != nil {
+		return err
+	}
+	m.data = body.Bytes()[headerLength:]
+	return json.Unmarshal(body.Bytes()[:headerLength], m)
 }
 
 // messages delivers what arrives. At the first fault it hangs up and closes the channel.
