@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -188,4 +189,25 @@ func TestPowerCutOnExt4KeepsAllThatWasAcknowledged(t *testing.T) {
 			m.loam("check", "--read-data")
 		})
 	}
+}
+
+func TestAStartOpensNoSandbox(t *testing.T) {
+	m := startMachine(t)
+	m.loam("create", "demo")
+	m.loam("snapshot", "demo")
+	m.crash()
+	histories := slices.DeleteFunc(m.homeFiles("streams/*"), func(path string) bool { return strings.HasSuffix(path, "0000000000000000") })
+	watcher, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
+	check(t, err)
+	defer unix.Close(watcher)
+	for _, stream := range histories {
+		_, err = unix.InotifyAddWatch(watcher, stream, unix.IN_OPEN)
+		check(t, err)
+	}
+	m.start()
+	_, err = unix.Read(watcher, make([]byte, kib))
+	wantError(t, "look for an open of a history's stream", err, unix.EAGAIN)
+	m.loam("log", "demo")
+	_, err = unix.Read(watcher, make([]byte, kib))
+	check(t, err)
 }

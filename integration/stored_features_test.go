@@ -53,6 +53,7 @@ func useEveryStoredFeature(m *machine) (facts storedFacts) {
 		facts.Trees = append(facts.Trees, m.visit(strings.Fields(mount)...))
 	}
 
+	m.mount("brief", "--ephemeral", "--tenant", "acme")
 	storeJournal(m, work)
 	facts.Trees = append(facts.Trees, m.surveyRoutes("demo"))
 	for command := range strings.Lines(storedQuestions) {

@@ -57,6 +57,7 @@ func openStoredHome(t *testing.T, dir string) {
 	check(t, os.CopyFS(m.home, os.DirFS(dir+"/home")))
 	m.start()
 	m.loam("check", "--read-data")
+	m.refuses(exitNotFound, "log", "brief", "--tenant", "acme")
 	for _, want := range facts.Answers {
 		if got := m.answer(want.Command...); got.Digest != want.Digest || !includes(got.JSON, want.JSON) {
 			t.Errorf("%q answers\n%v, not\n%v", want.Command, got, want)

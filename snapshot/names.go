@@ -37,6 +37,8 @@ type Spec struct {
 	Settings []byte
 	// Volumes has the first states, by route path.
 	Volumes map[string]store.State
+	// Disposable lists it among the library's Disposables, until it is removed or retained.
+	Disposable bool
 	// Once, if set, notes Outcome in the tenant's ledger with the birth.
 	Once    Once
 	Outcome any
@@ -96,6 +98,9 @@ func (l *Library) Create(specs ...Spec) error {
 			}
 			tx.Put(tableName, group, key, births[i].ID)
 			tx.Put(tableBirth, "", string(births[i].ID), births[i])
+			if spec.Disposable {
+				tx.Put(tableDisposable, "", string(births[i].ID), spec.Name)
+			}
 			spec.Once.Note(tx, spec.Outcome)
 		}
 		return nil
@@ -226,6 +231,7 @@ func (l *Library) RemoveOnce(name Name, once Once, outcome any) error {
 		}
 		tx.Delete(tableName, string(name.Kind), name.Name)
 		tx.Delete(tableBirth, "", string(id))
+		tx.Delete(tableDisposable, "", string(id))
 		once.Note(tx, outcome)
 		return nil
 	})

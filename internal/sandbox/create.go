@@ -95,7 +95,7 @@ func (m *Manager) create(ctx context.Context, req request) error {
 	if err := m.ensureShared(req.tenant, user, s.Routes); err != nil {
 		return err
 	}
-	spec.Settings, spec.Once, spec.Outcome = s.encode(), req.once, req.born()
+	spec.Settings, spec.Disposable, spec.Once, spec.Outcome = s.encode(), s.disposable(), req.once, req.born()
 	return m.library.Create(spec)
 }
 

@@ -74,7 +74,9 @@ func (m *Manager) runSetup(ctx context.Context, mt *mounted, req request) error 
 	if err := reconfigure(mt.state.history, s, nil); err != nil {
 		return err
 	}
-	mt.state.settings = s
+	if mt.state.settings = s; !s.disposable() {
+		m.warn(mt, "retain a sandbox", mt.state.history.Retain()) // Otherwise each start only looks at it.
+	}
 	return nil
 }
 

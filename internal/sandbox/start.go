@@ -35,9 +35,7 @@ func (m *Manager) Start(ctx context.Context, held map[string]supervisor.Item, se
 			m.drop(key, item)
 		}
 	}
-	if err := m.discardLeftovers(); err != nil {
-		return err
-	}
+	m.discardLeftovers()
 	if m.policy.IdleSnapshot > 0 {
 		m.changes.Go(m.watchIdle)
 	}
@@ -123,24 +121,17 @@ func (m *Manager) takeOverRuns(mountID string, held map[string]supervisor.Item) 
 }
 
 // discardLeftovers removes the ephemeral and half set up sandboxes whose unmount never came.
-func (m *Manager) discardLeftovers() error {
-	tenants, err := m.library.Tenants()
+func (m *Manager) discardLeftovers() {
+	infos, err := m.library.Disposables()
 	if err != nil {
-		return err
+		// One tenant's damage must not keep the daemon from the others, or from a check.
+		m.log.Error("cannot list a tenant's disposable sandboxes", "error", err)
 	}
-	for _, tenant := range tenants {
-		infos, err := m.library.Own(tenant)
-		if err != nil {
-			// One tenant's damage must not keep the daemon from the others, or from a check.
-			m.log.Error("cannot list a tenant's sandboxes", "error", err)
-		}
-		for _, info := range infos {
-			if s, err := decodeSettings(info.Settings); err == nil && s.disposable() {
-				m.discardUnmounted(info.Name)
-			}
+	for _, info := range infos {
+		if s, err := decodeSettings(info.Settings); err == nil && s.disposable() {
+			m.discardUnmounted(info.Name)
 		}
 	}
-	return nil
 }
 
 func (m *Manager) discardUnmounted(name snapshot.Name) {
