@@ -100,7 +100,7 @@ func TestASyncAfterAFailedOneAndAReopeningIsReal(t *testing.T) {
 		must(t, j.Sync())
 		add(t, j, "bc")
 		device.Follow(simdisk.Plan{Fail: 1, Errno: syscall.EIO})
-		if j.Sync() == nil || j.Sync() == nil {
+		if first, second := j.Sync(), j.Sync(); first == nil || second == nil {
 			t.Fatal("a sync that failed, or the next, reported success")
 		}
 		device = device.Kill()
