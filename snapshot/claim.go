@@ -37,9 +37,11 @@ func (h *History) Seize(force bool) (release func(), from *cluster.Stamp, err er
 	if err := r.Lock(&t.changing); err != nil {
 		return nil, nil, err
 	}
-	defer t.changing.Unlock()
 	if from, err = h.take(cluster.Held, force); err == nil {
 		_, err = h.enter()
+	}
+	if t.changing.Unlock(); from != nil && err == nil {
+		h.keepRecovered(from.Number + 1)
 	}
 	return release, from, err
 }

@@ -48,6 +48,10 @@ func (l *Library) firstDescent(spec Spec, volumes map[string]store.State) (desce
 		return descent{}, nil
 	}
 	origin, err := l.Snapshot(*spec.Origin)
+	if spec.rescuedFrom != nil {
+		origin, err = *spec.rescuedFrom, nil
+		volumes, spec.Volumes = origin.Volumes, origin.Volumes
+	}
 	point := &forkPoint{Number: origin.Number, Volumes: maps.Clone(volumes), Exact: true}
 	delete(point.Volumes, TranscriptVolume)
 	given := slices.Collect(maps.Values(spec.Volumes))

@@ -43,8 +43,8 @@ type Spec struct {
 	Once    Once
 	Outcome any
 
-	// rescued says that the origin is of a history that another host has taken over.
-	rescued bool
+	// rescuedFrom is the origin, if that is of a history that another host has taken over. Volumes has changed since.
+	rescuedFrom *Snapshot
 }
 
 func (n Name) missing() error { return fault.NotFound.Errorf("there is no %s %q", n.Kind, n.Name) }

@@ -5,7 +5,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/loamfs/loam/internal/catalog"
@@ -85,7 +84,7 @@ func (h *History) rescue() error {
 	}
 	fenced := &Fenced{Name: h.Info().Name, By: by.Writer.Name, Time: time.Now(), told: !unsent}
 	if unsent {
-		if fenced.Fork, err = h.keepAsFork(facts); err != nil {
+		if fenced.Fork, err = h.keepAsFork(facts, by); err != nil {
 			return fmt.Errorf("host %q has taken over, and the unsent work cannot be kept as a fork yet: %w", fenced.By, err)
 		}
 	}
@@ -119,9 +118,8 @@ func (h *History) revert() error {
 }
 
 // keepAsFork copies the live state and the unsent snapshots. The same work always gets the same name, so it can be repeated.
-func (h *History) keepAsFork(unsent catalog.Facts) (Name, error) {
-	l, current := h.library, h.head.Load()
-	info := current.Info
+func (h *History) keepAsFork(unsent catalog.Facts, takeover cluster.Stamp) (Name, error) {
+	l, info := h.library, h.Info()
 	snapshots, err := (&holding{facts: unsent}).snapshots()
 	if err != nil {
 		return Name{}, err
@@ -136,18 +134,15 @@ func (h *History) keepAsFork(unsent catalog.Facts) (Name, error) {
 	}
 	name.Name = name.Name[:min(len(name.Name), maxStem)] + ".unsent-" + hex.EncodeToString(digest[:4])
 
-	spec := Spec{Name: name, User: info.User, Lineage: info.Lineage, Origin: current.Parent, Settings: info.Settings, Volumes: info.Volumes, rescued: true}
-	for _, s := range slices.Backward(snapshots) {
-		if spec.Origin != nil && *spec.Origin == *s.link() {
-			if spec.Origin = nil; len(s.Parents) > 0 {
-				spec.Origin = &s.Parents[0]
-			}
-		}
+	spec := Spec{Name: name, User: info.User, Lineage: info.Lineage, Settings: info.Settings, Volumes: info.Volumes}
+	if spec.rescuedFrom, err = h.recoveredBy(takeover); spec.rescuedFrom == nil && err == nil {
+		spec.rescuedFrom, err = h.lastSent(snapshots)
 	}
-	if spec.Origin != nil {
-		if _, err := l.Snapshot(*spec.Origin); errors.Is(err, fault.NotFound) {
-			spec.Origin = nil
-		}
+	if err != nil {
+		return name, err
+	}
+	if spec.rescuedFrom != nil {
+		spec.Origin = spec.rescuedFrom.link()
 	}
 	l.Ask() // An earlier attempt may have made it.
 	if _, err = l.find(name); errors.Is(err, fault.NotFound) {

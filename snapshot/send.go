@@ -196,7 +196,7 @@ func (h *History) sendLinked(segment catalog.Facts) error {
 func (l *Library) sendOrigins(specs []Spec) error {
 	origins := map[ID]bool{}
 	for _, spec := range specs {
-		if spec.Origin != nil && !spec.rescued {
+		if spec.Origin != nil && spec.rescuedFrom == nil {
 			origins[spec.Origin.History] = true
 		}
 	}

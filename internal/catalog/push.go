@@ -149,6 +149,16 @@ func (b *Book) recognise(at position, last uint64, there *cluster.Segment) (*tal
 	return nil, &Overtaken{there.Stamp}
 }
 
+// Unseen returns the facts that other hosts have written after a book that was overtaken, and maybe older ones.
+func (b *Book) Unseen() (Facts, error) {
+	at, _, err := b.Stamp()
+	if err != nil {
+		return Facts{}, err
+	}
+	_, changes, err := b.stream().Read(at.Number)
+	return Facts{owner: b.owner, values: changes}, err
+}
+
 // Revert gives up the unsent records of a book that was overtaken, and makes it the stream's latest.
 func (b *Book) Revert() error {
 	b.replica.moving.Lock()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
@@ -18,7 +19,6 @@ import (
 func TestALapsedLeaseIsTakenOverAndTheLoserKeepsItsSnapshots(t *testing.T) {
 	w, a, b := twoHosts(t)
 	s := must(a.enter(demo, false))
-	base := must(s.Snapshot(snapshot.Request{Name: "sent"}))
 	check(s.Send())
 	check(s.write("file", "unsent"))
 	must(s.Snapshot(snapshot.Request{Name: "unsent"}))
@@ -40,9 +40,6 @@ func TestALapsedLeaseIsTakenOverAndTheLoserKeepsItsSnapshots(t *testing.T) {
 	fork := must(b.library.Acquire(a.onlyFork()))
 	defer fork.Release()
 	wantText(t, must(contentOf(b.library.View(must(fork.Resolve("unsent")).Volumes[policy.Workspace]), "file")), "unsent")
-	if fork.Info().Origin.Snapshot != base.ID {
-		t.Errorf("the fork comes from %v, want the last snapshot that was sent", fork.Info().Origin)
-	}
 	reverted := must(a.enter(demo, false))
 	defer reverted.close()
 	wantKind(t, second(reverted.Resolve("unsent")), fault.NotFound, "no snapshot")
@@ -147,4 +144,18 @@ func TestASnapshotNeverArrivesWithoutThoseThatItLinksTo(t *testing.T) {
 	defer replica.Release()
 	linked := must(b.library.Snapshot(must(replica.Resolve("v1")).Linked["/memories"]))
 	wantText(t, must(contentOf(b.library.View(linked.Volumes["/"]), "notes.md")), "learned")
+}
+
+func TestMergingTheLosersForkBringsOnlyWhatWasUnsent(t *testing.T) {
+	_, a, b := twoHosts(t)
+	s := must(a.enter(demo, false))
+	check(errors.Join(s.write("file", "sent, and in no snapshot"), s.Send(), s.write("other", "unsent")))
+	s.close()
+	s = must(b.enter(demo, true))
+	check(s.write("file", "the winner's"))
+	s.close()
+	wantKind(t, a.sync(), fault.Conflict, "demo.unsent-")
+	b.library.Ask()
+	must(b.sandboxes.Merge(tenant, live(a.onlyFork().Name), live("demo"), ref.Ref{}, client.MergeRequest{}, sandbox.Limits{}))
+	wantText(t, b.read(demo, "file")+", "+b.read(demo, "other"), "the winner's, unsent")
 }
