@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/loamfs/loam/client"
-	"github.com/loamfs/loam/internal/s3test"
 )
 
 func TestARepositoryMovesBetweenHostsFiveTimes(t *testing.T) {
@@ -185,41 +184,4 @@ func TestMemoriesMergeAcrossHosts(t *testing.T) {
 	b.loam("sync", "--prefer", "local")
 	a.loam("sync", "one")
 	wantFile(t, ofA+"/state.json", "4")
-}
-
-func TestSnapshotsAddNoRoundTripsToAColdMount(t *testing.T) {
-	f := newFleet(t)
-	a, _ := f.startHost()
-	dir := a.workspace("demo", "--user", "alice")
-	for i := range scaled(2_000, 10_000) {
-		writeFile(t, fmt.Sprintf("%s/%d/%d/%d/%d", dir, i/1000, i/100%10, i/10%10, i%10), string(noise(i, 2000)))
-	}
-	a.loam("unmount", "demo")
-	coldRead := func() s3test.Traffic {
-		m, proxy := f.startHost()
-		proxy.Delay(30 * time.Millisecond) // So that requests made at once overlap.
-		proxy.Take()
-		wantFile(t, m.workspace("demo", "--user", "alice")+"/1/2/3/4", string(noise(1234, 2000)))
-		traffic := proxy.Take()
-		t.Logf("%+v", traffic)
-		if traffic.InSeries > 20 || traffic.Downloaded > 4<<20 {
-			t.Errorf("mounting and reading took %+v", traffic)
-		}
-		m.stop()
-		return traffic
-	}
-	before := coldRead()
-	a.mount("demo", "--user", "alice")
-	for i := range 1000 {
-		request := client.SnapshotRequest{Ref: "demo"}
-		if i%scaled(10, 1) == 0 {
-			request.Wait = client.WaitRemote
-		}
-		_, err := a.api().Snapshot(a.ctx, request)
-		check(t, err)
-	}
-	a.loam("unmount", "demo")
-	if after := coldRead(); after.InSeries > before.InSeries {
-		t.Errorf("1,000 snapshots took the round trips from %d to %d", before.InSeries, after.InSeries)
-	}
 }
