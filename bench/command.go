@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -27,6 +28,11 @@ type shell struct {
 
 // output returns what a program prints, without the space around it.
 func (s shell) output(ctx context.Context, program string, args ...string) (string, error) {
+	return s.filter(ctx, nil, program, args...)
+}
+
+// filter is output for a program that has input.
+func (s shell) filter(ctx context.Context, input io.Reader, program string, args ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = s.dir
 	cmd.Env = append(append(cmd.Environ(), neutralEnv...), s.env...)
@@ -40,7 +46,7 @@ func (s shell) output(ctx context.Context, program string, args ...string) (stri
 	}
 	cmd.WaitDelay = 5 * time.Second
 	var stdout, stderr bytes.Buffer
-	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = input, &stdout, &stderr
 	if err := cmd.Run(); err != nil {
 		if ctx.Err() != nil {
 			return "", ctx.Err()

@@ -17,13 +17,18 @@ const memoryLimit = 512 * mib
 type daemon struct {
 	*client.Client
 	binary, home, socket string
+	flags, env           []string // of its start
 	scratch              *scratch
 	supervisor           int     // zero while stopped
 	earlierPeak          float64 // of the workers that restarts have ended
 }
 
 func (b *bench) startDaemon(ctx context.Context, s *scratch) (*daemon, error) {
-	d := &daemon{binary: b.binary, home: s.path("home"), socket: s.path("home/control.sock"), scratch: s}
+	return b.startDaemonWith(ctx, s, nil)
+}
+
+func (b *bench) startDaemonWith(ctx context.Context, s *scratch, env []string, flags ...string) (*daemon, error) {
+	d := &daemon{binary: b.binary, home: s.path("home"), socket: s.path("home/control.sock"), flags: flags, env: env, scratch: s}
 	d.Client = client.New(d.socket, "")
 	s.onRemove(d.stop)
 	return d, d.start(ctx)
@@ -40,14 +45,14 @@ func (b *bench) startSandbox(ctx context.Context, s *scratch, name string) (*dae
 }
 
 // control runs "loam daemon". Ctrl-C does not stop it halfway, which would lose track of the daemon.
-func (d *daemon) control(argument string) error {
+func (d *daemon) control(args ...string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 	defer cancel()
-	return shell{}.run(ctx, d.binary, "--home", d.home, "--socket", d.socket, "daemon", argument)
+	return shell{env: d.env}.run(ctx, d.binary, append([]string{"--home", d.home, "--socket", d.socket, "daemon"}, args...)...)
 }
 
 func (d *daemon) start(ctx context.Context) error {
-	if err := d.control("--detach"); err != nil {
+	if err := d.control(append([]string{"--detach"}, d.flags...)...); err != nil {
 		return err
 	}
 	status, err := d.Status(context.WithoutCancel(ctx))

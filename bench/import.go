@@ -20,10 +20,10 @@ func (b *bench) importing(ctx context.Context) error {
 		return b.inputs.unpackTree(ctx, workspace)
 	}}
 	ofArchive := &arrival{name: "Importing the Go tree's archive", bring: func(ctx context.Context, d *daemon, _, _ string) error {
-		return d.importFrom(ctx, b.inputs.treeTar)
+		return d.importInto(ctx, mainSandbox, b.inputs.treeTar)
 	}}
 	ofDirectory := &arrival{name: "Importing the Go tree's directory", bring: func(ctx context.Context, d *daemon, _, tree string) error {
-		return d.importFrom(ctx, tree)
+		return d.importInto(ctx, mainSandbox, tree)
 	}}
 	// Like the archive, the directory is in memory.
 	err := withScratch(b.inputs.dir, func(tree *scratch) error {
@@ -60,6 +60,6 @@ func (b *bench) timeArrival(ctx context.Context, a *arrival, p place, tree strin
 	return shell{}.run(ctx, "diff", "--recursive", "--brief", filepath.Join(tree, b.scale.tree), filepath.Join(p.dir, b.scale.tree))
 }
 
-func (d *daemon) importFrom(ctx context.Context, source string) error {
-	return shell{}.run(ctx, d.binary, "--home", d.home, "--socket", d.socket, "import", source, mainSandbox+":/workspace")
+func (d *daemon) importInto(ctx context.Context, sandbox, source string) error {
+	return shell{}.run(ctx, d.binary, "--home", d.home, "--socket", d.socket, "import", source, sandbox+":/workspace")
 }

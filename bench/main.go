@@ -42,6 +42,7 @@ var sections = []section{
 	{"import", "import beside tar through a mount", (*bench).importing},
 	{"promote", "promotion beside sha256sum", (*bench).promoting},
 	{"scan", "the secret scan of the Go tree", (*bench).scanning},
+	{"remote", "a host with an empty disk and a bucket 30 ms away, and the requests that work costs", (*bench).remote},
 }
 
 func main() {

@@ -28,6 +28,10 @@ func atMost(work string, ratio, limit float64) target {
 	return target{work: work, measured: times(ratio), bound: "at most " + times(limit), met: ratio <= limit}
 }
 
+func atLeast(work string, value, limit float64, format func(float64) string) target {
+	return target{work: work, measured: format(value), bound: "at least " + format(limit), met: value >= limit}
+}
+
 func under(work string, value, limit float64, format func(float64) string) target {
 	return target{work: work, measured: format(value), bound: "under " + format(limit), met: value < limit}
 }

@@ -23,6 +23,8 @@ type scale struct {
 	hugeFile      int64
 
 	fewFiles, manyFiles, mostFiles int
+	// remoteBytes is the size of a workspace of manyFiles in the bucket.
+	remoteBytes int
 
 	savesPerRound int // of those that take milliseconds, and so vary much
 	roundTrips    int
@@ -39,7 +41,7 @@ var fullScale = scale{
 	tree: "src", subtree: "src/cmd/go", goPackage: "encoding/json",
 	npmPackages: 600, appends: 50_000, transactions: 1000, randomBlocks: 5000,
 	largeFile: 512 * mib, probeFile: 64 * mib, hugeFile: 20 * gib,
-	fewFiles: 1000, manyFiles: 100_000, mostFiles: 1_000_000,
+	fewFiles: 1000, manyFiles: 100_000, mostFiles: 1_000_000, remoteBytes: gib,
 	savesPerRound: 15, roundTrips: 20_000, forks: 1000, generations: 1000, idleSandboxes: 200, kills: 200,
 	watch: 5 * time.Second, patience: 30 * time.Second,
 }
@@ -48,7 +50,7 @@ var smallScale = scale{
 	tree: "src/encoding", subtree: "src/encoding/xml", goPackage: "unicode/utf8",
 	npmPackages: 4, appends: 500, transactions: 20, randomBlocks: 200,
 	largeFile: 8 * mib, probeFile: 2 * mib, hugeFile: 32 * mib,
-	fewFiles: 100, manyFiles: 500, mostFiles: 2000,
+	fewFiles: 100, manyFiles: 500, mostFiles: 2000, remoteBytes: 5 * mib,
 	savesPerRound: 3, roundTrips: 1000, forks: 10, generations: 5, idleSandboxes: 4, kills: 10,
 	watch: 300 * time.Millisecond,
 }
