@@ -90,6 +90,33 @@ func (l *Library) findOrBranch(name Name) (ID, error) {
 	return l.find(name)
 }
 
+// BranchMemories starts to make this host's branch of the memories of a sandbox's user, if it has
+// none, so that those round trips overlap the sandbox's own. Whoever needs the branch meets any failure again.
+func (l *Library) BranchMemories(sandbox Name) (wait func()) {
+	var work sync.WaitGroup
+	if l.remote == nil {
+		return work.Wait
+	}
+	id, _ := l.find(sandbox)
+	_, owner, err := id.stream()
+	if err != nil {
+		return work.Wait
+	}
+	key, err := l.ring.Of(owner)
+	if err != nil {
+		return work.Wait
+	}
+	name := Name{Tenant: key.Tenant, Kind: Memories, Name: key.User}
+	if _, err := l.find(name); errors.Is(err, fault.NotFound) {
+		work.Go(func() {
+			if h, err := l.Acquire(name); err == nil {
+				h.Release()
+			}
+		})
+	}
+	return work.Wait
+}
+
 // NamedElsewhere returns, newest first, the named snapshots of the other hosts' branches.
 func (h *History) NamedElsewhere() (named []Snapshot, err error) {
 	l, name := h.library, h.Info().Name

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -239,6 +240,13 @@ func (h *History) openVolumesLocked() error {
 	}
 	current, volumes := h.head.Load(), maps.Clone(*h.volumes.Load())
 	defer h.volumes.Store(&volumes)
+	if h.replica && len(volumes) == 0 {
+		// Each may need nodes from the bucket, which it then finds in memory.
+		_ = inParallel(slices.Collect(maps.Values(current.Info.Volumes)), func(state store.State) error {
+			h.library.store.Inspect(state)
+			return nil
+		})
+	}
 	for path := range current.Info.Volumes {
 		if volumes[path] != nil {
 			continue

@@ -18,8 +18,11 @@ import (
 // anew. A new mount may be shown at dir already. The caller has the name
 // lock, and gives the mount a holder or settles it.
 func (m *Manager) bringUp(ctx context.Context, req request, dir string) (*mounted, client.Source, error) {
+	branched := m.library.BranchMemories(nameOf(req.tenant, req.ref))
+	defer branched()
 	st, err := m.open(req.tenant, req.ref)
 	if errors.Is(err, fault.NotFound) && !req.Existing && req.ref.Snapshot == "" {
+		branched()
 		mt, err := m.mountFresh(ctx, req, dir)
 		if req.from != nil {
 			return mt, client.SourceSnapshot, err
@@ -53,12 +56,14 @@ func (m *Manager) bringUp(ctx context.Context, req request, dir string) (*mounte
 		if err := req.checkSecrets(st.settings); err != nil {
 			return nil, "", err
 		}
+		branched()
 		mt, err := m.mount(ctx, req, st.ref, dir)
 		return mt, source, err
 	}
 	if err := st.claimOwn(req.Force); err != nil {
 		return nil, "", err
 	}
+	branched()
 	mt, err := m.resume(ctx, st, req, dir)
 	if err == nil {
 		mt.state.takenOver = append(st.takenOver, mt.state.takenOver...)
