@@ -87,7 +87,7 @@ linters:
             - pkg: github.com/loamfs/loam/internal/records
             - pkg: github.com/loamfs/loam/internal/cluster
         client:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,cluster,integration,bench,s3test}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,cluster,integration,bench,s3test}/*.go", "!**/objects/*_test.go"]
           deny:
             - pkg: github.com/loamfs/loam/client
             - pkg: github.com/loamfs/loam/policy

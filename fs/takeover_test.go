@@ -15,6 +15,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
+	"github.com/loamfs/loam/cas"
 	"github.com/loamfs/loam/store"
 )
 
@@ -43,7 +44,7 @@ func serveUntilDeath(resend, afterKill bool) {
 	pool, err := NewPool(slog.New(slog.DiscardHandler))
 	if err == nil {
 		pool.AfterKill = afterKill
-		_, err = pool.Serve(Config{Device: os.NewFile(3, "device"), Session: os.NewFile(4, "session"), Volume: store.New(nil).View(store.State{})})
+		_, err = pool.Serve(Config{Device: os.NewFile(3, "device"), Session: os.NewFile(4, "session"), Volume: store.New(new(cas.Store)).View(store.State{})})
 	}
 	if err != nil {
 		panic(err)

@@ -211,7 +211,7 @@ func FuzzStreamRecord(f *testing.F) {
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		sum, known := tally{values: map[string][]byte{}}, digests{}
 		alloctest.Bound(t, len(encoded), func() {
-			if sum.add(encoded, 0) == nil && sum.add(encoded, 0) == nil {
+			if first, again := sum.add(encoded, 0), sum.add(encoded, 0); first == nil && again == nil {
 				t.Fatal("a record was taken twice")
 			}
 		})

@@ -36,7 +36,7 @@ type simulation struct {
 	*world
 	clock atomic.Int64
 
-	mu sync.Mutex
+	told sync.Mutex
 	// acknowledged has each sandbox's log as of every sync that succeeded, and remembered the lines of the memories.
 	acknowledged map[string][]string
 	remembered   []string
@@ -108,17 +108,19 @@ func simulate(t *testing.T, seed uint64, steps int) map[string]int {
 	s.late.Wait()
 	for _, a := range slices.Concat(actors, actors) {
 		// The first attempts may only tell of takeovers.
-		if a.sync() != nil && a.sync() != nil {
-			check(a.sync())
+		err := a.sync()
+		for attempts := 1; err != nil && attempts < 3; attempts++ {
+			err = a.sync()
 		}
+		check(err)
 	}
 	s.judge(actors, s.startHost())
 	return s.counts
 }
 
 func (s *simulation) count(event string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	s.told.Lock()
+	defer s.told.Unlock()
 	s.counts[event]++
 }
 
@@ -211,9 +213,9 @@ func (a *actor) work() error {
 			return err
 		}
 		a.count("synced")
-		a.simulation.mu.Lock()
+		a.told.Lock()
 		a.acknowledged[name] = append(a.acknowledged[name], log)
-		a.simulation.mu.Unlock()
+		a.told.Unlock()
 	}
 	return nil
 }
@@ -237,8 +239,8 @@ func (a *actor) remember() error {
 		return err
 	}
 	a.count("remembered")
-	a.simulation.mu.Lock()
-	defer a.simulation.mu.Unlock()
+	a.told.Lock()
+	defer a.told.Unlock()
 	a.remembered = append(a.remembered, a.noted...)
 	return nil
 }
@@ -254,8 +256,8 @@ func (a *actor) record(history *[]porcupine.Operation, c call, request func() (s
 	if op.Output, op.Return = output, a.clock.Add(1); err != nil {
 		op.Output, op.Return = "", math.MaxInt64
 	}
-	a.simulation.mu.Lock()
-	defer a.simulation.mu.Unlock()
+	a.told.Lock()
+	defer a.told.Unlock()
 	*history = append(*history, op)
 	return err
 }

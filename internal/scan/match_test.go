@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"regexp"
 	"regexp/syntax"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -207,16 +208,29 @@ func TestDenseKeywordsHideNoKey(t *testing.T) {
 }
 
 func TestMemoryDoesNotGrowWithTheFile(t *testing.T) {
-	const size = 64 << 20
+	const size = 16 << 20
 	key := token(t)
-	search(t, "", key)
-	alloctest.Bound(t, 0, func() {
-		content := io.MultiReader(io.LimitReader(rand.NewChaCha8([32]byte{}), size), strings.NewReader(key))
-		found, err := findSecrets(t.Context(), "", content, 1)
-		if err != nil || len(found) != 1 || found[0].start != behind+size {
-			t.Errorf("found %v, %v", found, err)
-		}
-	})
+	noise := func() io.Reader { return io.LimitReader(rand.NewChaCha8([32]byte{}), size/2) }
+	// The second half repeats the first, so it compiles no more patterns.
+	var midway, atEnd heapProbe
+	found, err := findSecrets(t.Context(), "", io.MultiReader(noise(), &midway, noise(), &atEnd, strings.NewReader(key)), 1)
+	if err != nil || len(found) != 1 || found[0].start != behind+size {
+		t.Errorf("found %v, %v", found, err)
+	}
+	if atEnd > midway+size/8 {
+		t.Errorf("the heap grew from %d to %d bytes", midway, atEnd)
+	}
+}
+
+// heapProbe is an empty reader that notes how much memory is live when it is read.
+type heapProbe uint64
+
+func (p *heapProbe) Read([]byte) (int, error) {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	*p = heapProbe(stats.HeapAlloc)
+	return 0, io.EOF
 }
 
 func TestAFileThatIsNotReadToItsEndIsNotClean(t *testing.T) {

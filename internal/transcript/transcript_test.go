@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -116,14 +117,17 @@ func TestCostFollowsTheBatchAndRemovalFreesAll(t *testing.T) {
 	h, v := newTranscript(t)
 	cost := func(first int) uint64 {
 		must(h.Snapshot(snapshot.Request{}))
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		for i := range 20 {
+		// The least of several, since the snapshot's packs are indexed meanwhile.
+		least := uint64(math.MaxUint64)
+		for i := range 100 {
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
 			must(Append(v, "", numbered(first+i, 1), ""))
 			must(io.ReadAll(must(Read(v, client.TranscriptQuery{Last: 1}))))
+			runtime.ReadMemStats(&after)
+			least = min(least, after.Mallocs-before.Mallocs)
 		}
-		runtime.ReadMemStats(&after)
-		return after.Mallocs - before.Mallocs
+		return least
 	}
 	must(Append(v, "", numbered(0, 100), ""))
 	short := cost(100)
