@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"path/filepath"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -237,8 +238,17 @@ func (s *session) write(file, content string) error {
 	return fill.Content(s.Volume(s.volume), file, []byte(content), 0o644)
 }
 
-// add appends a line, and returns the whole file.
+// add appends a line, and returns the whole file. Like the kernel, it looks the name
+// up again if the file was replaced meanwhile, as a merge of the memories does.
 func (s *session) add(file, line string) (string, error) {
+	content, err := s.tryAdd(file, line)
+	if errors.Is(err, syscall.ESTALE) && s.Info().Name == memories {
+		return s.tryAdd(file, line)
+	}
+	return content, err
+}
+
+func (s *session) tryAdd(file, line string) (string, error) {
 	v := s.Volume(s.volume)
 	before, err := contentOf(v, file)
 	if err == nil && before == "" {

@@ -90,7 +90,7 @@ func simulate(t *testing.T, seed uint64, steps int) map[string]int {
 		actors[0].create(name)
 	}
 	check(actors[0].sync())
-	must(actors[0].enter(memories, false)).close()
+	actors[0].edit(memories, notesFile, "# Notes\n")
 	check(actors[0].sync())
 
 	var acting sync.WaitGroup
