@@ -111,6 +111,7 @@ func listings(t *testing.T, store objects.Store) {
 	}{
 		{"", "", 10, all}, {"", "", 2, all[:2]}, {"a/", "", 10, all[1:4]}, {"a/", "a/1", 1, all[2:3]},
 		{"", "a/2/x", 10, all[3:]}, {"a/2/", "", 10, all[2:3]}, {"c/", "", 10, nil}, {"", "b/1", 10, nil},
+		{"a/3", "", 1, all[3:4]}, {"a/4", "", 1, nil},
 	} {
 		var names []string
 		for _, object := range must(store.List(t.Context(), c.prefix, c.after, c.limit)) {

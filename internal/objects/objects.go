@@ -48,7 +48,7 @@ type Store interface {
 	Get(ctx context.Context, name string) ([]byte, error)
 	// Read fills out from an offset on, or fails with ErrMissing. The count is short only where the object ends.
 	Read(ctx context.Context, name string, offset int64, out []byte) (int, error)
-	// List returns the first objects below a prefix, which is empty or ends in a slash, that come after
+	// List returns the first objects that start with a prefix and come after
 	// a name. It returns fewer than limit, which is at most MaxPage, only at the end. Names in one
 	// directory are in byte order; stores differ in where they put a subdirectory among them.
 	List(ctx context.Context, prefix, after string, limit int) ([]Object, error)

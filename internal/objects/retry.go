@@ -10,6 +10,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/credentials/processcreds"
@@ -28,6 +29,8 @@ type attempt struct {
 	context.Context
 	watchdog *time.Timer
 	stall    time.Duration
+	began    time.Time
+	moving   atomic.Int64 // the time from began to the last byte
 }
 
 type watched struct {
@@ -37,7 +40,11 @@ type watched struct {
 
 func (w watched) Read(out []byte) (int, error) {
 	w.try.watchdog.Reset(w.try.stall)
-	return w.Reader.Read(out)
+	count, err := w.Reader.Read(out)
+	if count > 0 {
+		w.try.moving.Store(int64(time.Since(w.try.began)))
+	}
+	return count, err
 }
 
 func (a *attempt) receiving(body io.Reader) io.Reader { return watched{body, a} }
@@ -52,17 +59,18 @@ func (a *attempt) sending(content []byte) io.ReadSeeker {
 	}{watched{body, a}, body}
 }
 
-// retry repeats a request until it has a lasting outcome, or patience ends.
+// retry repeats a request until it has a lasting outcome, or patience ends. Time in which bytes moved does not count.
 func (b *bucket) retry(ctx context.Context, name string, request func(*attempt) error) error {
 	deadline := time.Now().Add(b.patience)
 	if err := b.findCredentials(ctx, deadline); err != nil {
 		return err
 	}
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		err := try(ctx, min(b.patience/2, time.Until(deadline)), request)
+		moving, err := try(ctx, min(b.patience/2, time.Until(deadline)), request)
 		if err == nil {
 			return nil
 		}
+		deadline = deadline.Add(moving)
 		if ctx.Err() == nil {
 			if lasting := b.explain(err); lasting != nil {
 				return fmt.Errorf("%s: %w", b.URL(name), lasting)
@@ -93,16 +101,15 @@ func (b *bucket) findCredentials(ctx context.Context, deadline time.Time) error 
 	return nil
 }
 
-func try(ctx context.Context, stall time.Duration, request func(*attempt) error) error {
+func try(ctx context.Context, stall time.Duration, request func(*attempt) error) (moving time.Duration, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	a := &attempt{ctx, time.AfterFunc(stall, func() { cancel(errStalled) }), stall}
+	a := &attempt{Context: ctx, watchdog: time.AfterFunc(stall, func() { cancel(errStalled) }), stall: stall, began: time.Now()}
 	defer a.watchdog.Stop()
-	err := request(a)
-	if err != nil && ctx.Err() != nil {
-		return errStalled
+	if err = request(a); err != nil && ctx.Err() != nil {
+		err = errStalled
 	}
-	return err
+	return time.Duration(a.moving.Load()), err
 }
 
 // explain returns what to tell of a failure, or nil if another attempt may succeed.
