@@ -22,7 +22,7 @@ func (s *Store) PrefetchLimit() int64 {
 	if s.remote == nil {
 		return 0
 	}
-	return s.remote.cache.Limit() / 4
+	return s.remote.cache.Capacity() / 4
 }
 
 // Prefetch brings blobs into the cache, in parallel and in order. Neighbours share a request.

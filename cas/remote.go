@@ -57,6 +57,9 @@ func OpenWithRemote(dir disk.Dir, ring *keys.Ring, index *catalog.Catalog, log *
 	return s, nil
 }
 
+// HasRemote reports whether the store has a bucket.
+func (s *Store) HasRemote() bool { return s.remote != nil }
+
 // RemoteStatus is the traffic of a store with a bucket.
 type RemoteStatus struct {
 	// UnsentBytes are committed and not yet in the bucket. UnsentSince is when the oldest were, or zero.

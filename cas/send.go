@@ -63,7 +63,7 @@ func (s *Store) startSending() {
 				}
 			}
 			s.mu.Unlock()
-			s.remote.cache.Trim() // New data may need the disk.
+			s.remote.cache.Trim() // Other programs may need the disk.
 			select {
 			case now := <-tick:
 				before = now.Add(-sendInterval)

@@ -13,6 +13,15 @@ import (
 
 // onSmallDisk starts a daemon whose home is on an ext4 of 128 MiB, and returns that disk's root.
 func onSmallDisk(t *testing.T) (*machine, string) {
+	root := smallDisk(t, "128M")
+	m := newMachine(t)
+	m.moveHome(root)
+	m.start()
+	return m, root
+}
+
+// smallDisk mounts an empty ext4. It must be made before the machine, to outlast it.
+func smallDisk(t *testing.T, size string) string {
 	dir, err := os.MkdirTemp("", "loam-disk-")
 	check(t, err)
 	root := filepath.Join(dir, "root")
@@ -20,12 +29,13 @@ func onSmallDisk(t *testing.T) (*machine, string) {
 		_ = unix.Unmount(root, unix.MNT_DETACH) // It may never have been mounted.
 		check(t, os.RemoveAll(dir))
 	})
-	shell(t, dir, `truncate --size 128M image; mkfs.ext4 -q -b 4096 -m 0 image; mkdir root; mount -o loop image root`)
-	m := newMachine(t)
+	shell(t, dir, `truncate --size "$1" image; mkfs.ext4 -q -b 4096 -m 0 image; mkdir root; mount -o loop image root`, size)
+	return root
+}
+
+func (m *machine) moveHome(root string) {
 	m.home = filepath.Join(root, "home")
 	m.env = append(m.env, "LOAM_HOME="+m.home)
-	m.start()
-	return m, root
 }
 
 // writeUntilFull writes a file until that fails for lack of space, and returns what it wrote.

@@ -18,8 +18,12 @@ import (
 	"github.com/loamfs/loam/internal/disk"
 )
 
-// spareRoom is the free space that a cache leaves for new data, whatever its limit.
-const spareRoom = 256 << 20
+const (
+	// SpareRoom is the free space that a cache leaves for new data, whatever its limit.
+	SpareRoom = 256 << 20
+	// maxWrites bounds the pieces that wait in memory for a disk that is slower than the store.
+	maxWrites = 64
+)
 
 // Range is a part of an object.
 type Range struct {
@@ -44,6 +48,7 @@ type Cache struct {
 	objects map[string]*cached
 	byUse   list.List // of the pieces on disk, least recently used first
 	bytes   int64     // of those, and of the pieces being written
+	writes  int       // pieces being written
 	reads   tempo
 	failed  time.Time // when a fetch last ran out of patience
 	wasted  time.Time // when a piece was last evicted soon after a prefetch, and unread
@@ -107,8 +112,14 @@ func (c *Cache) Close() {
 	c.background.Wait()
 }
 
-// Limit returns the most that the cache holds.
-func (c *Cache) Limit() int64 { return c.limit }
+// Capacity returns the most that the cache can hold now, which a full disk makes less than its limit.
+func (c *Cache) Capacity() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.capacityLocked()
+}
+
+func (c *Cache) capacityLocked() int64 { return max(0, min(c.limit, c.bytes+c.dir.Room()-SpareRoom)) }
 
 // Usage returns the bytes held, those fetched for a reader that waited, and those fetched ahead of any.
 func (c *Cache) Usage() (held, demanded, prefetched int64) {
@@ -162,7 +173,7 @@ func (c *Cache) Forget(r Range) {
 
 // Trim evicts until the cache is within its limit and the disk has room to spare, and reports whether they are.
 func (c *Cache) Trim() (fits bool) {
-	lacking := spareRoom - c.dir.Room()
+	lacking := SpareRoom - c.dir.Room()
 	c.evict(func() *piece {
 		if fits = c.bytes <= c.limit && lacking <= 0; fits || c.byUse.Len() == 0 {
 			return nil
@@ -243,15 +254,16 @@ func (c *Cache) admitLocked(p *piece) bool {
 // keep writes a fetched piece to disk, or unlists it.
 func (c *Cache) keep(p *piece, data []byte) {
 	size := int64(len(data))
-	if size > c.limit {
+	c.mu.Lock()
+	if c.writes++; size > c.limit || c.writes > maxWrites {
 		size = 0
 	}
-	c.mu.Lock()
 	c.bytes += size
 	c.mu.Unlock()
 	kept := size > 0 && c.Trim() && c.writeFile(p.file(), data) == nil
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	c.writes--
 	if p.fetch = nil; kept {
 		p.place = c.byUse.PushBack(p)
 	} else {

@@ -143,7 +143,7 @@ func (c *Cache) goLocked(work func()) {
 
 // sweepLocked prefetches the region around a miss, or as much of it as the cache can afford.
 func (c *Cache) sweepLocked(object *cached, miss Range) {
-	length := min(region, c.limit/4)
+	length := min(region, c.capacityLocked()/4)
 	if length <= block {
 		return
 	}
