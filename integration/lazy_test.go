@@ -8,8 +8,10 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -259,4 +261,69 @@ func TestTheCacheKeepsToItsSizeAndSparesUnsentData(t *testing.T) {
 	if held == 0 || held > 2*mib {
 		t.Errorf("the home holds %d bytes of the bucket", held)
 	}
+}
+
+func TestANewFileIsSealedInAnOutageOnAHostThatHasLittleOfTheTree(t *testing.T) {
+	f := newFleet(t)
+	a, _ := f.startHost()
+	a.importDeepTree("demo", 2000)
+	// What a mount reads then lies in another pack than the place of new files.
+	check(t, os.Chmod(a.workspace("demo"), 0o750))
+	a.stop()
+	f.forgetReads()
+	m, proxy := f.startHost()
+	dir := m.workspace("demo")
+	m.eventually("something is prefetched", func() bool { return ask[client.Status](m, "status").RemoteBytesPrefetched > 0 })
+	m.eventually("the prefetch ends", func() bool {
+		time.Sleep(200 * time.Millisecond)
+		return proxy.Take().Gets == 0
+	})
+	wantAbsent(t, dir+"/new")
+	proxy.Inject(s3test.Always(s3test.Deny))
+	writeFile(t, dir+"/new", "new")
+	m.loam("snapshot", "demo")
+}
+
+func TestAMountOutlastsARestartInAnOutageAfterItsTreeWasEvicted(t *testing.T) {
+	f := newFleet(t)
+	content := f.saveFiles("demo", 6)
+	m, proxy := f.newHost()
+	m.start(append(f.flags(), "--cache-size", "1MiB")...)
+	dir := m.workspace("demo")
+	shell(t, dir, "cat * >/dev/null")
+	proxy.Inject(func(request *http.Request) s3test.Fault {
+		if strings.Contains(request.URL.Path, "/packs/") {
+			return s3test.Deny // It fails a read as an outage does, but at once.
+		}
+		return s3test.Pass
+	})
+	writeFile(t, dir+"/new", "written meanwhile")
+	m.killWorker()
+	wantEqual(t, "mounts", len(ask[client.Status](m, "status").Mounts), 1)
+	proxy.Inject(nil)
+	wantStored(t, dir+"/new", []byte("written meanwhile"))
+	wantStored(t, dir+"/0", content(0))
+}
+
+func TestTheCacheGivesWayOnAFullDisk(t *testing.T) {
+	f := newFleet(t)
+	const files = 40
+	content := f.saveFiles("demo", files)
+	root := smallDisk(t, "400M")
+	m, proxy := f.newHost()
+	m.moveHome(root)
+	m.start(f.flags()...)
+	dir := m.workspace("demo")
+	readAll := func() {
+		for number := range files {
+			wantStored(t, fmt.Sprint(dir, "/", number), content(number))
+		}
+	}
+	readAll()
+
+	shell(t, root, `fallocate --length $(($(stat --file-system --format '%a * %S' .) - 8 * 1024 * 1024)) filler`)
+	writeFile(t, dir+"/new", string(noise(1, mib)))
+	proxy.Take()
+	readAll()
+	wantAtMost(t, "bytes fetched with no room to keep them", int(proxy.Take().Downloaded), 3*files*mib)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -68,6 +69,13 @@ func (r *recall) begin(s *Store, base tree.Tree) {
 	if r.files, r.stop = map[Ino]fileRead{}, cancel; base.Root().IsZero() {
 		return
 	}
+	// Only a seal needs the nodes where new files go. Without them an outage would stop it, and then all writes.
+	go func() {
+		_ = prefetching(ctx, base, func(v view) error {
+			_, _, err := v.get(prefixKey(math.MaxInt64, kindAttr))
+			return err
+		})
+	}()
 	go func() {
 		if saved, err := s.blobs.LoadReads(ctx, r.key, r.id); err == nil {
 			_ = s.prefetchFiles(ctx, base, decodeReads(saved)) // A reader meets any failure itself.

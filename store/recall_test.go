@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/loamfs/loam/internal/alloctest"
 	"github.com/loamfs/loam/internal/blobtest"
 	"github.com/loamfs/loam/internal/fault"
@@ -154,6 +156,24 @@ func TestASealDoesNotAskTheBucketForWhatLiesBesideAChange(t *testing.T) {
 	}
 	if b.down.Store(false); !bytes.Equal(content(t, f.Volume, ino), append(old, "more"...)) {
 		t.Error("the file differs")
+	}
+}
+
+func TestASealDoesNotAskTheBucketForANeighbourToFillANode(t *testing.T) {
+	f, b := remoteFixture(t)
+	var inos []Ino
+	for i := range 100 {
+		inos = append(inos, f.put(fmt.Sprint(i), blobtest.Noise(byte(i), maxInline)))
+	}
+	f.home.CacheBytes = 0
+	f.move()
+	// Emptying the files one by one leaves each leaf in turn too small.
+	for _, ino := range inos[20:40] {
+		b.down.Store(false)
+		content(t, f.Volume, ino)
+		must(t, f.Fallocate(Request{}, ino, 0, maxInline, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE))
+		b.down.Store(true)
+		f.snapshot()
 	}
 }
 

@@ -34,10 +34,10 @@ func (r *Rules) excludes(name string) bool {
 func (v *Volume) Configure(rules Rules) error {
 	v.replacing.Lock()
 	defer v.replacing.Unlock()
-	v.mu.Lock()
-	indexed := v.rules.Exclude
-	v.rules = rules
-	v.mu.Unlock()
+	indexed, err := v.exchangeRules(rules)
+	if err != nil {
+		return err
+	}
 	if !slices.Equal(indexed, rules.Exclude) {
 		if err := v.indexExcluded(&rules); err != nil {
 			v.mu.Lock()
@@ -54,6 +54,30 @@ func (v *Volume) Configure(rules Rules) error {
 		}
 	}
 	return nil
+}
+
+// exchangeRules returns the patterns that the volume is indexed by.
+func (v *Volume) exchangeRules(rules Rules) (indexed []string, err error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.unread && v.store.takingOver.Load() {
+		v.rules.Exclude = rules.Exclude // A mounted volume keeps its patterns, so the last worker had the same.
+	} else if v.unread {
+		if err := v.learnPatternsLocked(); err != nil {
+			return nil, err
+		}
+	}
+	indexed, v.rules, v.unread = v.rules.Exclude, rules, false
+	return indexed, nil
+}
+
+// learnPatternsLocked does without them in a takeover if they are out of reach, or an outage would end the mount.
+func (v *Volume) learnPatternsLocked() (err error) {
+	v.rules.Exclude, err = (&view{layers: v.layers, base: v.base}).patterns()
+	if v.unread = err != nil; errors.Is(err, fault.Unreachable) && v.store.takingOver.Load() {
+		return nil
+	}
+	return err
 }
 
 // MkdirAll makes a directory of the symbolic owner, with any that are missing above it. It follows no link.

@@ -43,6 +43,7 @@ type Volume struct {
 	totals  totals
 	sealed  totals // of base
 	rules   Rules
+	unread  bool // rules lacks the patterns that the volume is indexed by
 	kernel  Kernel
 	held    bool      // a replacement has stopped all changes
 	resumed sync.Cond // signals that held or the pressure on memory may have ended
@@ -84,7 +85,7 @@ func (s *Store) Open(options Options) (*Volume, error) {
 		return err
 	})
 	if err == nil {
-		v.rules.Exclude, err = (&view{layers: v.layers, base: v.base}).patterns()
+		err = v.learnPatternsLocked()
 	}
 	if err != nil {
 		return nil, errors.Join(err, v.closeLocked())
@@ -103,7 +104,7 @@ func (s *Store) View(state State) *Volume { return s.newVolume(state) }
 func (s *Store) newVolume(state State) *Volume {
 	v := &Volume{store: s, layers: []*layer{newLayer()}, base: s.forest.Tree(state.Root), totals: state.totals(), sealed: state.totals()}
 	v.resumed.L = &v.mu
-	if s.blobs.PrefetchLimit() > 0 {
+	if s.blobs.HasRemote() {
 		v.ahead = &readAhead{}
 	}
 	if state.Root.IsZero() {

@@ -105,8 +105,8 @@ func (b *builder) rewrite(out []Entry, n *node, edits []Edit) ([]Entry, error) {
 			count = sort.Search(count, func(j int) bool { return edits[j].Key >= limit })
 		}
 		var err error
-		// An untouched child is rewritten only to absorb a neighbour that has become too small.
-		if count > 0 || (len(loose) > 0 && totalSize(loose) < nodeBytes/4) {
+		// An untouched child is rewritten only to absorb a neighbour that has become too small, and that is not worth a request.
+		if count > 0 || (len(loose) > 0 && totalSize(loose) < nodeBytes/4 && b.forest.blobs.AtHand(n.entry(i).Ref)) {
 			var child *node
 			if child, err = b.child(n, i); err == nil {
 				loose, err = b.rewrite(loose, child, edits[:count])
