@@ -18,6 +18,15 @@ path = "/workspace"
 backend = "volume"
 exclude = [".env"]
 `
+	// The tests give it no credentials, so it makes no request.
+	storedS3Route = `
+[[route]]
+path = "/dataset"
+backend = "s3"
+source = "s3://stored/dataset/"
+credentials = "mount"
+optional = true
+`
 	storedRequestKey = "stored"
 )
 
@@ -42,6 +51,7 @@ func useEveryStoredFeature(m *machine) (facts storedFacts) {
 	storeLineage(m, work)
 	storeConversation(m)
 	storeArtifacts(m, root)
+	m.loam("create", "reader", "--manifest", m.file("reader.toml", storedS3Route))
 	writeFile(t, m.workspace("other", "--tenant", "acme", "--user", "auth0|123", "--owner", "1000:1000")+"/theirs", "theirs")
 	m.loam("unmount", "other", "--tenant", "acme")
 	_, err := m.api().Snapshot(client.WithIdempotencyKey(m.ctx, storedRequestKey), storedRequest)
@@ -81,6 +91,7 @@ transcript read demo@v2 --stream agents/reviewer
 transcript list demo --json
 op list demo --json
 op pending side --json
+run reader -- grep -c /dataset /proc/self/mountinfo
 key export`
 
 // storeEveryKindOfRow also uses each codec, and enough rows for a tree of two levels.
