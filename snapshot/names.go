@@ -84,7 +84,9 @@ func (l *Library) Create(specs ...Spec) error {
 			return err
 		}
 	}
-	l.naming.Lock()
+	if err := l.lockNaming(); err != nil {
+		return err
+	}
 	defer l.naming.Unlock()
 	refund, err := l.chargeLocked(specs)
 	if err != nil {
@@ -109,6 +111,15 @@ func (l *Library) Create(specs ...Spec) error {
 		refund()
 	}
 	return err
+}
+
+// lockNaming is for a change that needs the bucket, and so fails with the one before it in an outage.
+func (l *Library) lockNaming() error {
+	if l.remote != nil {
+		return l.remote.Lock(&l.naming)
+	}
+	l.naming.Lock()
+	return nil
 }
 
 type adoption struct {
@@ -201,7 +212,9 @@ func (l *Library) RemoveOnce(name Name, once Once, outcome any) error {
 		return err
 	}
 	defer done()
-	l.naming.Lock()
+	if err := l.lockNaming(); err != nil {
+		return err
+	}
 	defer l.naming.Unlock()
 	id, err := l.find(name)
 	if err != nil {

@@ -145,6 +145,14 @@ func (l *Library) Ask() {
 	}
 }
 
+// Outage returns why the last request to the bucket failed, or nil.
+func (l *Library) Outage() error {
+	if l.remote == nil {
+		return nil
+	}
+	return l.remote.Failure()
+}
+
 // Doubt explains that something was not found while the bucket, which may have it, could not be asked.
 func (l *Library) Doubt(err error) error {
 	if l.remote != nil && fault.KindOf(err) == fault.NotFound {

@@ -25,7 +25,7 @@ func (s *Store) locate(ctx context.Context, tenant string, want client.ArtifactR
 	case want.ID != "" || want.Sandbox == "" || want.Name == "":
 		err = fault.Usage.Errorf("name an artifact by its id alone, or by sandbox and name with an optional version")
 	default:
-		err = s.with(ctx, tenant, want.Sandbox, func(p producer) (err error) {
+		err = s.reading(ctx, tenant, want.Sandbox, func(p producer) (err error) {
 			sh = p.shelf(scopeOf(want.Name))
 			r, err = sh.find(want)
 			return err
@@ -129,7 +129,7 @@ func sortByName(list []client.Artifact) {
 }
 
 func (s *Store) newest(ctx context.Context, tenant, name string, scopes ...client.Scope) (records []*record, err error) {
-	err = s.with(ctx, tenant, name, func(p producer) error {
+	err = s.reading(ctx, tenant, name, func(p producer) error {
 		for _, scope := range scopes {
 			more, err := p.shelf(scope).newest()
 			if err != nil {
@@ -197,7 +197,12 @@ func (s *Store) Unrecorded(ctx context.Context, tenant, name string, at sandbox.
 	recorded := func(r *record) bool {
 		return r.Position < position || r.Position == position && r.Turn != "" && at.DescendsFrom(r.Source.Snapshot)
 	}
-	err = s.with(ctx, tenant, name, func(p producer) error {
+	err = s.reading(ctx, tenant, name, func(p producer) error {
+		if outage := s.library.Outage(); outage != nil {
+			if turns, err := s.unfinished(p); len(turns) > 0 || err != nil {
+				return outage
+			}
+		}
 		for _, ledger := range []*snapshot.Ledger{p.personal, p.shared} {
 			ids, err := snapshot.Facts[string](ledger, madeTable, string(p.id))
 			if err != nil {

@@ -74,6 +74,18 @@ func (s *Store) with(ctx context.Context, tenant, name string, work func(produce
 	})
 }
 
+// reading is with, but in an outage makes do with what this host last saw.
+func (s *Store) reading(ctx context.Context, tenant, name string, work func(producer) error) error {
+	return s.holding(ctx, tenant, name, func(p producer) error {
+		if s.library.Outage() == nil {
+			if err := s.finishTurns(ctx, p); err != nil && !s.isOutage(err) {
+				return err
+			}
+		}
+		return work(p)
+	})
+}
+
 func (s *Store) holding(ctx context.Context, tenant, name string, work func(producer) error) error {
 	p, err := s.producerOf(tenant, name)
 	if err != nil {

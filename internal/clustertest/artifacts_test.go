@@ -37,6 +37,29 @@ func TestTurnsOfAnOutageArePromotedInOrder(t *testing.T) {
 	}
 }
 
+func TestArtifactsAreListedInAnOutageAsLastSeen(t *testing.T) {
+	_, a, b := twoHosts(t)
+	caller, ctx := artifact.Caller{Tenant: tenant}, context.Background()
+	s := must(a.enter(demo, false))
+	s.volume = policy.Outputs
+	check(s.write("report", "published"))
+	must(a.artifacts.Turn(ctx, caller, live("demo"), client.TurnRequest{}))
+	list := func(h *host) {
+		t.Helper()
+		h.library.Ask()
+		if listed, err := h.artifacts.List(ctx, caller, client.ArtifactFilter{Sandbox: "demo"}); len(listed) != 1 || err != nil {
+			t.Errorf("listed %+v: %v", listed, err)
+		}
+	}
+	list(b)
+	a.set(always(fails))
+	b.set(always(fails))
+	check(s.write("other", "queued"))
+	wantKind(t, second(a.artifacts.Turn(ctx, caller, live("demo"), client.TurnRequest{})), fault.Unreachable, "will be promoted")
+	list(a)
+	list(b)
+}
+
 func TestAFencedHostPublishesNothingThoughItHasNothingUnsent(t *testing.T) {
 	_, a, b := twoHosts(t)
 	promote := func(h *host, scope client.Scope) (client.Artifact, error) {

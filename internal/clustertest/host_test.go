@@ -76,6 +76,8 @@ type link struct {
 
 	mu     sync.Mutex
 	decide func(name string) fate
+	// hang, if set while no request is under way, precedes each failure.
+	hang func()
 }
 
 func (l *link) set(decide func(name string) fate) {
@@ -105,6 +107,9 @@ func (l *link) carry(name string, request func() error) error {
 			time.Sleep(pause)
 			_ = request()
 		})
+	}
+	if l.hang != nil {
+		l.hang()
 	}
 	return fault.Unreachable.Errorf("the bucket answered 503")
 }

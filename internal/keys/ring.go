@@ -181,16 +181,16 @@ func (r *Ring) Ensure(tenant, user string) (key *Key, err error) {
 	if key := r.Find(tenant, user); key != nil {
 		return key, nil
 	}
+	file, content := r.wrap(tenant, user, wire.AppendText(wire.AppendText(random(secretSize+binary.Size(Owner(0))), tenant), user))
+	// The escrow settles races by itself. Under the lock, the waits of an outage would add up.
+	if r.escrow != nil {
+		if content, err = r.deposit(file, content); err != nil {
+			return nil, err
+		}
+	}
 	r.making.Lock()
 	defer r.making.Unlock()
-	if key := r.named(tenant, user); key != nil {
-		return key, nil
-	}
-	file, content := r.wrap(tenant, user, wire.AppendText(wire.AppendText(random(secretSize+binary.Size(Owner(0))), tenant), user))
-	if r.escrow != nil {
-		content, err = r.deposit(file, content)
-	}
-	if err == nil {
+	if r.named(tenant, user) == nil {
 		err = r.keep(file, content)
 	}
 	return r.named(tenant, user), err
