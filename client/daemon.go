@@ -39,6 +39,12 @@ type Processes struct {
 	WorkerPID     int    `json:"worker_pid"`
 }
 
+// Stopped is the reply to a stop.
+type Stopped struct {
+	Processes
+	Unmerged []string `json:"unmerged,omitempty" doc:"Why shared volumes of the caller's tenant cannot be merged with other hosts' changes."`
+}
+
 // Status reports the daemon's mounts and space.
 func (c *Client) Status(ctx context.Context) (Status, error) {
 	return call[Status](ctx, c, http.MethodGet, "/status", nil, nil)
@@ -46,8 +52,8 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 
 // Stop unmounts every sandbox cleanly and makes the daemon exit. The home is
 // free once the returned supervisor has ended.
-func (c *Client) Stop(ctx context.Context) (Processes, error) {
-	return call[Processes](ctx, c, http.MethodPost, "/daemon/stop", nil, nil)
+func (c *Client) Stop(ctx context.Context) (Stopped, error) {
+	return call[Stopped](ctx, c, http.MethodPost, "/daemon/stop", nil, nil)
 }
 
 // Restart swaps the worker under live mounts and returns the new worker's status.

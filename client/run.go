@@ -13,6 +13,7 @@ type RunStarted struct {
 	ID     string   `json:"id"`
 	Mount  Mount    `json:"mount"`
 	Hidden []string `json:"hidden" doc:"Paths of the host that the command should not see."`
+	Remote bool     `json:"remote,omitempty" doc:"The home has a remote. Only an end that succeeds says that the bucket has the work."`
 }
 
 // Run holds a sandbox mounted. The hold is a connection, so it ends with this

@@ -1,7 +1,9 @@
 package integration
 
 import (
+	"fmt"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/loamfs/loam/client"
@@ -39,3 +41,18 @@ func (f *fleet) startHost() (*machine, *s3test.Proxy) {
 }
 
 func (m *machine) remote() client.RemoteStatus { return *ask[client.Status](m, "status").Remote }
+
+// runUntilTold returns once a run has begun. Finish has it do one last command.
+func (m *machine) runUntilTold(sandbox string, flags ...string) (finish func(last string) outcome) {
+	waiting := m.command(slices.Concat([]string{"run", sandbox}, flags, []string{"--", "sh", "-c", `echo early > file; read line; eval "$line"`})...)
+	input, err := waiting.StdinPipe()
+	check(m.t, err)
+	ended := make(chan outcome, 1)
+	go func() { ended <- capture(waiting) }()
+	m.eventually("the run has written", func() bool { return m.try("cat", sandbox+":/workspace/file").stdout == "early\n" })
+	return func(last string) outcome {
+		_, err := fmt.Fprintln(input, last)
+		check(m.t, err)
+		return <-ended
+	}
+}

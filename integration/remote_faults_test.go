@@ -2,11 +2,13 @@ package integration
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/s3test"
@@ -47,6 +49,32 @@ func TestWorkGoesOnInAnOutage(t *testing.T) {
 	wantEqual(t, "the queued artifact", b.loam("artifact", "get", "demo", "report"), "made offline")
 	b.eventually("the failed unmount is made good", func() bool { return b.try("mount", "other", b.path("other")).code == 0 })
 	wantFile(t, b.path("other/memories/notes.md"), "learned offline\n")
+}
+
+func TestARunThatLosesItsDaemonDoesNotPassForSent(t *testing.T) {
+	a, _ := newFleet(t).startHost()
+	finish := a.runUntilTold("demo")
+	a.crash()
+	wantEqual(t, "the exit code", finish("true").code, exitUnreachable)
+	a.start()
+}
+
+func TestAStopThatCannotUploadFreesTheHomeAndKeepsTheData(t *testing.T) {
+	f := newFleet(t)
+	a, proxy := f.startHost()
+	dir := a.workspace("demo")
+	proxy.Inject(s3test.Always(s3test.Deny))
+	writeFile(t, dir+"/file", "unsent")
+	slow, err := net.Dial("unix", a.home+"/control.sock") // The daemon waits a moment for its request.
+	check(t, err)
+	defer slow.Close()
+	time.AfterFunc(time.Second, func() { _ = slow.Close() })
+	wantMention(t, a.refuses(exitUnreachable, "daemon", "stop"), "safe on this host")
+	proxy.Inject(nil)
+	a.loam("daemon", "--detach")
+	a.loam("sync")
+	b, _ := f.startHost()
+	wantFile(t, b.workspace("demo")+"/file", "unsent")
 }
 
 func TestAMountedSnapshotOutlastsARestartInAnOutage(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -127,23 +128,43 @@ func TestChangesLeaveByThemselvesAndAFencedMountEnds(t *testing.T) {
 	wantMention(t, a.refuses(exitConflict, "unmount", "demo"), a.remote().Fenced[0].Fork)
 }
 
+func TestAMountThatWasTakenOverIsNotJoined(t *testing.T) {
+	f := newFleet(t)
+	a, _ := f.startHost()
+	b, _ := f.startHost()
+	writeFile(t, a.workspace("demo")+"/file", "first")
+	a.loam("sync")
+	writeFile(t, b.workspace("demo", "--force")+"/file", "second")
+	b.loam("sync")
+	wantMention(t, a.refuses(exitConflict, "run", "demo", "--", "true"), "in use on host")
+	wantFile(t, a.workspace("demo", "--force")+"/file", "second")
+	writeFile(t, a.path("mnt/demo/workspace/file"), "third")
+	a.loam("unmount", "demo")
+	wantFile(t, b.workspace("demo")+"/file", "third")
+}
+
+func TestAnUnmountTellsOfALostDrive(t *testing.T) {
+	f := newFleet(t)
+	a, _ := f.startHost()
+	b, _ := f.startHost()
+	a.loam("drive", "create", "data")
+	dir := a.mount("one", "--drive", "data:/data")
+	b.mount("two", "--drive", "data:/data", "--force")
+	writeFile(t, dir+"/data/file", "too late")
+	wantMention(t, a.refuses(exitConflict, "unmount", "one"), "data.unsent-")
+}
+
 func TestARunHearsThatItWasFenced(t *testing.T) {
 	f := newFleet(t)
 	a, _ := f.startHost()
 	b, _ := f.startHost()
-	waiting := a.command("run", "demo", "--", "sh", "-c", "echo early > file; read line; exit 0")
-	input, err := waiting.StdinPipe()
-	check(t, err)
-	ended := make(chan outcome)
-	go func() { ended <- capture(waiting) }()
-	a.eventually("the run has written", func() bool { return a.try("cat", "demo:/workspace/file").stdout == "early\n" })
+	finish := a.runUntilTold("demo")
 	a.loam("sync")
 	forced := b.try("run", "demo", "--force", "--", "cat", "file")
 	wantEqual(t, "the winner's output", forced.stdout, "early\n")
 	wantMention(t, forced.stderr, "took demo over")
 	a.refuses(exitConflict, "sync")
-	check(t, input.Close())
-	if loser := <-ended; loser.code != exitConflict || !strings.Contains(loser.stderr, "took over") {
+	if loser := finish("true"); loser.code != exitConflict || !strings.Contains(loser.stderr, "took over") {
 		t.Errorf("the loser's run ended with %v", loser)
 	}
 }
@@ -184,4 +205,15 @@ func TestMemoriesMergeAcrossHosts(t *testing.T) {
 	b.loam("sync", "--prefer", "local")
 	a.loam("sync", "one")
 	wantFile(t, ofA+"/state.json", "4")
+
+	b.loam("unmount", "two")
+	finish := b.runUntilTold("three", "--user", "alice", "--ephemeral", "--memories", "shared")
+	writeFile(t, ofA+"/state.json", "5")
+	a.loam("sync")
+	wantMention(t, finish("echo 6 > /memories/state.json").stderr, "unmerged", "state.json")
+	wantMention(t, b.loam("daemon", "stop"), "unmerged", "state.json")
+	kept := regexp.MustCompile(`unmerged-\w+`).FindString(a.loam("log", "memories/alice"))
+	wantEqual(t, "the side that was not merged", a.loam("cat", "memories/alice@"+kept+":/state.json"), "6\n")
+	a.loam("restore", "memories/alice@"+kept, "--path", "/state.json")
+	wantFile(t, ofA+"/state.json", "6\n")
 }

@@ -27,6 +27,8 @@ const (
 
 var (
 	errBehind = errors.New("another host's offer came first")
+	// errDiverged is in a conflict that also keeps the branch's changes from the other hosts.
+	errDiverged = errors.New("cannot be merged with another host's changes")
 	// Lines that two hosts added to such a file are all kept.
 	notes = []string{".md", ".txt", ".jsonl"}
 )
@@ -228,8 +230,17 @@ func errUnmerged(name Name, conflicts []merge.Conflict) error {
 	for _, conflict := range conflicts {
 		paths = append(paths, conflict.Path)
 	}
-	return fault.Conflict.Errorf("%s cannot be merged with another host's changes to %s; keep one side with \"loam sync --prefer local\" or \"--prefer remote\"",
-		name, somePaths(paths))
+	return fault.Conflict.Errorf("%s %w to %s; keep one side with \"loam sync --prefer local\" or \"--prefer remote\"",
+		name, errDiverged, somePaths(paths))
+}
+
+// keepUnmerged names the state of a branch that cannot be offered, since only so can other hosts reach it once this one is gone.
+func (h *History) keepUnmerged() error {
+	_, err := h.Snapshot(Request{Name: fmt.Sprintf("unmerged-%.8s", h.Info().Volumes[sharedVolume].Root.Name), Reason: reasonExchange})
+	if errors.Is(err, fault.Conflict) {
+		return nil // This state has its name already.
+	}
+	return err
 }
 
 // checkNoneOpen follows plan.

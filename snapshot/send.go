@@ -39,6 +39,11 @@ func (h *History) exchangeAndSend(mayMerge bool, prefer merge.Side) (unmerged, e
 	if unmerged = h.exchange(mayMerge, prefer); errors.Is(unmerged, fault.Unreachable) {
 		return nil, unmerged
 	}
+	if mayMerge && errors.Is(unmerged, errDiverged) {
+		if err := h.keepUnmerged(); err != nil {
+			return nil, err
+		}
+	}
 	if err := flush([]*History{h}); err != nil {
 		return nil, err
 	}
@@ -51,6 +56,19 @@ func (h *History) SendChanges() error {
 		return nil
 	}
 	return h.send(false)
+}
+
+// Revalidate fails with ErrLost if another host has taken over a history that is in use here.
+// Unlike Send it waits for no upload while none has, and in an outage it takes none to have.
+func (h *History) Revalidate() error {
+	r := h.library.remote
+	if r == nil || r.Failure() != nil || !h.isHeld() || h.isBranch() {
+		return nil
+	}
+	if overtaken, _ := h.book.Overtaken(); !overtaken {
+		return nil
+	}
+	return h.send(true)
 }
 
 // Sync syncs all that this host holds of a tenant.

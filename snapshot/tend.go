@@ -24,11 +24,12 @@ func (h *History) isDirty() bool {
 	return false
 }
 
-// unsentSince returns about when the oldest change that the bucket lacks was made, or the zero time.
+// unsentSince returns about when the oldest change that other hosts cannot get was made, or the zero time.
 func (h *History) unsentSince(now time.Time) (since time.Time) {
 	t, dirty := &h.tenure, h.isDirty()
 	t.under(func() {
-		if !t.held || !dirty && t.commits == t.sent {
+		unoffered := h.isBranch() && t.exchanged != t.commits && t.unmerged == nil
+		if !t.held || !dirty && t.commits == t.sent && !unoffered {
 			t.since = time.Time{}
 		} else if t.since.IsZero() {
 			t.since = now

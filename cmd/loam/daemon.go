@@ -73,7 +73,10 @@ func stop(in *invocation, c *client.Client) error {
 	if err != nil {
 		return err
 	}
-	return in.print(stopped, func(p *page) { p.linef("stopped the daemon of %s", plain(stopped.Home)) })
+	return in.print(stopped, func(p *page) {
+		p.linef("stopped the daemon of %s", plain(stopped.Home))
+		p.unmerged(stopped.Unmerged)
+	})
 }
 
 func restart(in *invocation, c *client.Client) error {

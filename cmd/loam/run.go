@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/mount"
@@ -38,13 +39,13 @@ func run(in *invocation, c *client.Client) error {
 	if err = runner.Check(spec.Image, spec.Runtime); err == nil {
 		status, err = runner.Run(spec)
 	}
-	_, endErr := held.End(in.ctx)
-	if errors.Is(endErr, client.Unreachable) {
-		// Unless it is the remote that cannot be reached: the closed connection ends the run as well, and a daemon that stopped has unmounted it.
-		if now, _ := c.Status(in.ctx); now.Remote == nil || len(now.Remote.Unsent) == 0 {
-			endErr = nil
-		}
+	ended, endErr := held.End(in.ctx)
+	if errors.Is(endErr, client.Unreachable) && !held.Remote {
+		endErr = nil // The closed connection ends the run as well, and a daemon that stopped has unmounted it.
 	}
+	var news page
+	news.unmerged(slices.DeleteFunc(ended.Unmerged, func(problem string) bool { return slices.Contains(held.Mount.Unmerged, problem) }))
+	fmt.Fprint(in.App.ErrWriter, news.String())
 	if err := cmp.Or(err, endErr); err != nil || status == 0 {
 		return err
 	}

@@ -16,8 +16,15 @@ func (s *Server) daemonRoutes() {
 			return status, nil
 		})
 	handle(s, route{"stop", http.MethodPost, "/daemon/stop", hostOnly, "Unmount every sandbox and end the daemon"},
-		func(context.Context, *caller, *struct{}) (client.Processes, error) {
-			return s.processes(), s.Process.Stop()
+		func(_ context.Context, c *caller, _ *struct{}) (client.Stopped, error) {
+			stopped := client.Stopped{Processes: s.processes()}
+			err := s.Process.Stop()
+			if remote := s.Library.RemoteStatus(c.tenant); remote != nil {
+				for _, problem := range remote.Unmerged {
+					stopped.Unmerged = append(stopped.Unmerged, problem.Error())
+				}
+			}
+			return stopped, err
 		})
 	handle(s, route{"restart", http.MethodPost, "/daemon/restart", hostOnly, "Swap the worker under live mounts"},
 		func(context.Context, *caller, *struct{}) (client.Processes, error) {

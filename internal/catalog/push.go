@@ -149,6 +149,16 @@ func (b *Book) recognise(at position, last uint64, there *cluster.Segment) (*tal
 	return nil, &Overtaken{there.Stamp}
 }
 
+// Overtaken reports whether another host has written the newest segment, and the book lacks it. It changes nothing.
+func (b *Book) Overtaken() (bool, error) {
+	at, _, err := b.Stamp()
+	if err != nil {
+		return false, err
+	}
+	newest, _, err := b.stream().Read(at.Number)
+	return newest.Number > 0 && newest.Writer.ID != b.catalog.Remote.Self.ID, err
+}
+
 // Unseen returns the facts that other hosts have written after a book that was overtaken, and maybe older ones.
 func (b *Book) Unseen() (Facts, error) {
 	at, _, err := b.Stamp()

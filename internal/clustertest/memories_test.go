@@ -1,6 +1,8 @@
 package clustertest
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/loamfs/loam/client"
@@ -80,4 +82,34 @@ func TestANamedSnapshotOfMemoriesIsFoundFromEveryHost(t *testing.T) {
 	must(b.sandboxes.Restore(tenant, whole.At("v1"), ref.Ref{}, client.RestoreRequest{}, sandbox.Limits{}))
 	check(b.sync())
 	wantText(t, a.read(memories, "notes.md"), "# Notes\n")
+}
+
+func TestMemoriesThatConflictOutliveTheirHost(t *testing.T) {
+	_, a, b := twoHosts(t)
+	b.edit(memories, "notes.md", "# B\n")
+	a.edit(memories, "notes.md", "# A\n")
+	check(a.sync())
+	for range 2 {
+		check(b.library.Leave())
+	}
+	b.kill()
+	a.library.Ask()
+	whole := ref.Ref{Kind: ref.Memories, Name: memories.Name}
+	log := must(a.sandboxes.Log(tenant, whole, client.LogRequest{}))
+	if len(log) != 1 || !strings.HasPrefix(log[0].Name, "unmerged-") {
+		t.Fatalf("the log is %+v", log)
+	}
+	must(a.sandboxes.Restore(tenant, whole.At(log[0].Name), ref.Ref{}, client.RestoreRequest{}, sandbox.Limits{}))
+	wantText(t, a.read(memories, "notes.md"), "# B\n")
+}
+
+func TestMemoriesAreUnsentUntilOtherHostsCanHaveThem(t *testing.T) {
+	_, a, _ := twoHosts(t)
+	a.edit(memories, "notes.md", "learned")
+	a.set(onLedgers(fails))
+	wantKind(t, a.sync(), fault.Unreachable, "503")
+	wantText(t, fmt.Sprint(a.library.RemoteStatus(tenant).Unsent), `[memories "default"]`)
+	a.set(nil)
+	check(a.sync())
+	wantText(t, fmt.Sprint(a.library.RemoteStatus(tenant).Unsent), "[]")
 }

@@ -129,11 +129,18 @@ func Ensure(ctx context.Context, options Options) error {
 	}
 }
 
-// Stop ends a daemon cleanly and returns once its home is free.
-func Stop(ctx context.Context, daemon *client.Client) (client.Processes, error) {
-	stopping, err := daemon.Stop(ctx)
+// Stop ends a daemon cleanly and returns once its home is free, even if an unmount or an upload failed.
+func Stop(ctx context.Context, daemon *client.Client) (client.Stopped, error) {
+	before, err := daemon.Status(ctx)
 	if err != nil {
-		return stopping, err
+		return client.Stopped{}, err
 	}
-	return stopping, supervisor.WaitFree(ctx, stopping.Home)
+	stopped, err := daemon.Stop(ctx)
+	if err != nil {
+		// The failure may also be that of a worker that died before it passed the order on.
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, 2*drainTimeout)
+		defer cancel()
+	}
+	return stopped, cmp.Or(err, supervisor.WaitFree(ctx, before.Home))
 }

@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 
@@ -73,6 +74,14 @@ func (m *Manager) Evict(id snapshot.ID) {
 	}
 }
 
+// evictIfOvertaken keeps a request from joining a mount that has yet to hear of a takeover,
+// and so shows an old state and sends its writes to a fork. The caller has the name lock.
+func (m *Manager) evictIfOvertaken(name snapshot.Name) {
+	if mt := m.mountOf(name, ""); mt != nil && errors.Is(mt.state.eachHistory((*snapshot.History).Revalidate), snapshot.ErrLost) {
+		m.evict(mt)
+	}
+}
+
 func (m *Manager) evict(mt *mounted) {
 	m.mu.Lock()
 	for _, r := range m.runsOf(mt) {
@@ -95,10 +104,30 @@ func (m *Manager) evictionOf(tenant, run string) error {
 	return fault.Conflict.Errorf("another host took over %s or one of its drives during the run; \"loam status\" names the fork that has any unsent work", name)
 }
 
-// explainUnmount puts the news of a takeover before what followed from it.
+// explainUnmount puts the news of a takeover, of the sandbox or of its drives, before what followed from it.
 func (m *Manager) explainUnmount(name snapshot.Name, err error) error {
 	if err == nil {
 		return nil
 	}
-	return cmp.Or(m.library.TellFenced(func(fenced snapshot.Name) bool { return fenced == name }), err)
+	names := []snapshot.Name{name}
+	if errors.Is(err, fault.NotFound) || errors.Is(err, snapshot.ErrLost) {
+		names = append(names, m.drivesOf(name)...)
+	}
+	return cmp.Or(m.library.TellFenced(func(fenced snapshot.Name) bool { return slices.Contains(names, fenced) }), err)
+}
+
+// drivesOf returns the drives that a sandbox writes to, as far as can be told.
+func (m *Manager) drivesOf(sandbox snapshot.Name) (drives []snapshot.Name) {
+	info, err := m.library.Stat(sandbox)
+	if err != nil {
+		return nil
+	}
+	s, _ := decodeSettings(info.Settings)
+	for _, r := range s.Routes {
+		if isWritableDrive(r) {
+			drive, _ := sharedName(sandbox.Tenant, info.User, r)
+			drives = append(drives, drive)
+		}
+	}
+	return drives
 }

@@ -30,7 +30,7 @@ func (st *state) eachHistory(do func(*snapshot.History) error) error {
 }
 
 // leave sends all that a mount changed, and lets other hosts have it. A conflict in a
-// shared volume is no failure, since the sandbox's snapshot has this host's side.
+// shared volume is no failure, since a named snapshot of it has this host's side.
 func (st *state) leave() error {
 	st.unclaim()
 	if st.snapshot != nil {

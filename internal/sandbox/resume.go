@@ -18,6 +18,9 @@ import (
 // anew. A new mount may be shown at dir already. The caller has the name
 // lock, and gives the mount a holder or settles it.
 func (m *Manager) bringUp(ctx context.Context, req request, dir string) (*mounted, client.Source, error) {
+	if req.ref.Snapshot == "" {
+		m.evictIfOvertaken(nameOf(req.tenant, req.ref))
+	}
 	branched := m.library.BranchMemories(nameOf(req.tenant, req.ref))
 	defer branched()
 	st, err := m.open(req.tenant, req.ref)

@@ -32,7 +32,7 @@ func (m *Manager) StartRun(ctx context.Context, tenant string, open client.OpenR
 		return client.RunStarted{}, err
 	}
 	defer unlock()
-	started := client.RunStarted{ID: ref.NewID(), Hidden: m.hidden}
+	started := client.RunStarted{ID: ref.NewID(), Hidden: m.hidden, Remote: m.library.HasRemote()}
 	started.Mount, err = m.hold(ctx, req, "", func(mt *mounted) (mount.Exposed, error) {
 		if err := m.keeper.Deposit(runPrefix+started.ID, supervisor.Item{Files: []*os.File{hold}, Data: []byte(mt.ID)}); err != nil {
 			return mt.Exposed, err
