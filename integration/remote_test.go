@@ -151,6 +151,7 @@ func TestAnUnmountTellsOfALostDrive(t *testing.T) {
 	dir := a.mount("one", "--drive", "data:/data")
 	b.mount("two", "--drive", "data:/data", "--force")
 	writeFile(t, dir+"/data/file", "too late")
+	a.refuses(exitConflict, "run", "one", "--", "true") // It ends the mount.
 	wantMention(t, a.refuses(exitConflict, "unmount", "one"), "data.unsent-")
 }
 

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,6 +61,33 @@ func TestAHolderWhomNobodyOvertookGoesOnAfterAnOutageAndACrash(t *testing.T) {
 	check(a.sync())
 	wantText(t, b.read(demo, "file"), fmt.Sprint("after ", losesReply))
 	must(b.enter(demo, false)).close()
+}
+
+func TestWorkSurvivesAReleaseWhoseReplyWasLost(t *testing.T) {
+	_, a, b := twoHosts(t)
+	a.edit(demo, "file", "second")
+	stream, release := "streams/"+string(must(a.library.Stat(demo)).ID)+"/f", ""
+	a.set(func(name string) fate {
+		switch {
+		case !strings.HasPrefix(name, stream), name == release:
+			return passes
+		case release == "":
+			release = name
+			return losesReply
+		}
+		return fails
+	})
+	s := must(a.enter(demo, false))
+	s.unclaim()
+	wantKind(t, s.Send(), fault.Unreachable, "503")
+	defer must(s.Claim())()
+	check(s.write("file", "third"))
+	wantKind(t, s.Send(), fault.Unreachable, "503") // It finds its own release, and gets no further.
+	a.kill()
+	a.set(nil)
+	check(a.start())
+	check(a.sync())
+	wantText(t, b.read(demo, "file"), "third")
 }
 
 func TestWorkSurvivesItsSandboxBeingRemovedElsewhere(t *testing.T) {
