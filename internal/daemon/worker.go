@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"os"
 	"runtime"
-	"runtime/debug"
 	"sync"
 	"time"
 
@@ -29,7 +28,6 @@ import (
 
 const (
 	policyDeposit = "policy"
-	memoryLimit   = 400 << 20
 	// drainTimeout is how long requests under way may put off a restart or a stop.
 	drainTimeout = 10 * time.Second
 )
@@ -69,7 +67,7 @@ type worker struct {
 }
 
 func runWorker() int {
-	debug.SetMemoryLimit(memoryLimit)
+	limitMemory(memoryLimit)
 	// A reader that polls /dev/fuse holds a P, and must never wait for one behind the sealer.
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2)
 	w := &worker{log: newLog()}
