@@ -176,7 +176,7 @@ func CleanRoutePath(name string) (string, error) {
 }
 
 func cleanPath(name string) (string, error) {
-	parts := strings.Split(name, "/")
+	parts, clean := strings.Split(name, "/"), path.Clean(name)
 	switch {
 	case !path.IsAbs(name):
 		return "", fmt.Errorf("%s is not an absolute path; start it with /", quote(name))
@@ -184,12 +184,12 @@ func cleanPath(name string) (string, error) {
 		return "", fmt.Errorf("%s contains \"..\"; write the path out", quote(name))
 	case strings.ContainsFunc(name, unicode.IsControl):
 		return "", fmt.Errorf("%s contains a control character; remove it", quote(name))
-	case strings.TrimSpace(name) != name:
-		return "", fmt.Errorf("%s ends in a space; remove it", quote(name))
+	case strings.TrimSpace(clean) != clean:
+		return "", fmt.Errorf("%s ends in a space; remove it", quote(clean))
 	case len(name) > maxPathBytes || slices.ContainsFunc(parts, func(part string) bool { return len(part) > maxNameBytes }):
 		return "", fmt.Errorf("%s is too long; use at most %d bytes, and %d for each name", quote(name), maxPathBytes, maxNameBytes)
 	}
-	return path.Clean(name), nil
+	return clean, nil
 }
 
 var driveSource = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}(@[A-Za-z0-9][A-Za-z0-9._~-]{0,127})?$`)

@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"errors"
+	"strings"
 	"testing"
 
 	"github.com/loamfs/loam/internal/fault"
@@ -81,5 +83,16 @@ func TestDriveFlag(t *testing.T) {
 	for _, flag := range []string{"", "d", "d:data", "d:/a:rx", "d@:/a", "../d:/a", "d:/proc", "d:/a/../b"} {
 		_, err := ParseDrive(flag)
 		wantRefusal(t, err, fault.Usage, "--drive")
+	}
+}
+
+func TestAPathMayNotEndInASpaceOnceCleaned(t *testing.T) {
+	for _, name := range []string{"/data ", "/data /", "/data /.", "/data\u00a0//"} {
+		if _, err := CleanRoutePath(name); !errors.Is(err, fault.Usage) || !strings.Contains(err.Error(), "ends in a space") {
+			t.Errorf("%q: %v", name, err)
+		}
+	}
+	if clean, err := CleanRoutePath("/my data /sets/"); clean != "/my data /sets" || err != nil {
+		t.Errorf("a space within: %q, %v", clean, err)
 	}
 }
