@@ -1,8 +1,6 @@
 package policy
 
 import (
-	"errors"
-	"strings"
 	"testing"
 
 	"github.com/loamfs/loam/internal/fault"
@@ -88,9 +86,8 @@ func TestDriveFlag(t *testing.T) {
 
 func TestAPathMayNotEndInASpaceOnceCleaned(t *testing.T) {
 	for _, name := range []string{"/data ", "/data /", "/data /.", "/data\u00a0//"} {
-		if _, err := CleanRoutePath(name); !errors.Is(err, fault.Usage) || !strings.Contains(err.Error(), "ends in a space") {
-			t.Errorf("%q: %v", name, err)
-		}
+		_, err := CleanRoutePath(name)
+		wantRefusal(t, err, fault.Usage, "ends in a space")
 	}
 	if clean, err := CleanRoutePath("/my data /sets/"); clean != "/my data /sets" || err != nil {
 		t.Errorf("a space within: %q, %v", clean, err)
