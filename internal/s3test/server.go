@@ -110,6 +110,17 @@ func Start(dir string) (server *Server, err error) {
 	return server, nil
 }
 
+// awaitWrites outlasts the warm-up of SeaweedFS, which may take one object and then stall for some 15 seconds.
+func awaitWrites(client *s3.Client) error {
+	for range 2 {
+		object := &s3.PutObjectInput{Bucket: aws.String(Bucket), Key: aws.String("ready"), Body: strings.NewReader(strings.Repeat("x", 1<<20))}
+		if _, err := client.PutObject(context.Background(), object); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (s *Server) createBucket() error {
 	client := s3.New(s3.Options{
 		BaseEndpoint: aws.String(string(s.Endpoint)), UsePathStyle: true, Region: "us-east-1", Retryer: aws.NopRetryer{},
@@ -118,9 +129,7 @@ func (s *Server) createBucket() error {
 	for deadline := time.Now().Add(startLimit); ; time.Sleep(20 * time.Millisecond) {
 		_, err := client.CreateBucket(context.Background(), &s3.CreateBucketInput{Bucket: aws.String(Bucket)})
 		if err == nil {
-			// SeaweedFS makes buckets some seconds before it can store more than a few bytes.
-			_, err = client.PutObject(context.Background(), &s3.PutObjectInput{Bucket: aws.String(Bucket), Key: aws.String("ready"), Body: strings.NewReader(strings.Repeat("x", 1<<20))})
-			return err
+			return awaitWrites(client)
 		}
 		if time.Now().After(deadline) {
 			return err
