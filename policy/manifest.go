@@ -91,7 +91,7 @@ func readManifest(doc *document, dir string) (*Manifest, error) {
 	read(top, "image", &m.Image, textAs(operand))
 	readList(top, "setup", &m.Setup, textAs(withoutNUL))
 	m.Env = readEnv(top)
-	m.Routes = readRoutes(top, defaultRoutes())
+	m.Routes = readRoutes(top, defaultRoutes(), refuseRetention)
 
 	lines := map[string]int{}
 	for _, t := range top.tables("entry", "path", "content", "mode", "file", "dir", "tar", "git", "ref", "artifact", "version") {

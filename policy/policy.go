@@ -38,13 +38,6 @@ type Policy struct {
 	stated map[string]bool
 }
 
-// Retention is the history that must be kept.
-type Retention struct {
-	KeepLast    int
-	KeepWithin  time.Duration
-	ExpireAfter time.Duration
-}
-
 // Socket bounds what a sandbox may ask through its own socket.
 type Socket struct {
 	Verbs             []Verb
@@ -96,7 +89,7 @@ func Default() *Policy {
 			MaxArtifacts:      1000,
 			ArtifactScopes:    []Scope{ScopeSandbox},
 		},
-		Retention: Retention{KeepLast: 20, KeepWithin: day, ExpireAfter: 30 * day},
+		Retention: defaultRetention(),
 	}
 }
 
@@ -201,7 +194,8 @@ func readPolicy(doc *document) (*Policy, error) {
 	p.Hash = doc.hash
 	top := doc.top("route", "sandbox", "quota", "merge", "promote", "socket", "retention")
 
-	stated := readRoutes(top, p.Routes)
+	p.Retention.read(top)
+	stated := readRoutes(top, p.Routes, p.Retention.readRoute)
 	p.Routes = p.Routes.With(stated...)
 	for _, route := range stated {
 		if p.stated == nil {
@@ -233,11 +227,6 @@ func readPolicy(doc *document) (*Policy, error) {
 	read(socket, "max_snapshots", &p.Socket.MaxSnapshots, atLeast[int](1))
 	read(socket, "max_artifacts", &p.Socket.MaxArtifacts, atLeast[int](1))
 	readList(socket, "artifact_scopes", &p.Socket.ArtifactScopes, keyword(ScopeSandbox, ScopeUser, ScopeTenant))
-
-	retention := top.table("retention", "keep_last", "keep_within", "expire_after")
-	read(retention, "keep_last", &p.Retention.KeepLast, atLeast[int](0))
-	read(retention, "keep_within", &p.Retention.KeepWithin, duration)
-	read(retention, "expire_after", &p.Retention.ExpireAfter, duration)
 
 	if doc.err != nil {
 		return nil, doc.err

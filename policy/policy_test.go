@@ -82,6 +82,7 @@ func savedForms(text string) map[string]string {
 }
 
 func TestPolicyAsPeopleSaveIt(t *testing.T) {
+	snapshots := Rule{KeepLast: 5, KeepWithin: 12 * time.Hour, ExpireAfter: 60 * day}
 	want := &Policy{
 		Routes: Routes{
 			{Path: "/data", Backend: Host, Source: "/srv/données", ReadOnly: true},
@@ -98,7 +99,7 @@ func TestPolicyAsPeopleSaveIt(t *testing.T) {
 		HostSources:  []string{"/srv/models"},
 		Socket:       Socket{Verbs: []Verb{VerbSnapshot, VerbFork}, MaxRequestBytes: 64 << 10, MaxConnections: 4, RequestsPerSecond: 10, MaxSnapshots: 100, MaxArtifacts: 1000, ArtifactScopes: []Scope{ScopeSandbox, ScopeUser}},
 		Promote:      Promote{MaxSize: 100 << 20, Types: []string{"application/pdf", "text/*"}, Validator: []string{"/usr/local/bin/check", "--strict"}, ValidatorTimeout: 10 * time.Second, PinSnapshot: true},
-		Retention:    Retention{KeepLast: 5, KeepWithin: 12 * time.Hour, ExpireAfter: 60 * day},
+		Retention:    Retention{Rule: snapshots, AnyDrive: snapshots, Artifacts: Default().Retention.Artifacts},
 		stated:       map[string]bool{"/data": true, "/memories": true, "/outputs": true, "/workspace": true, "/workspace/outputs": true},
 	}
 	clean := sample(t, "policy.toml")

@@ -15,8 +15,8 @@ type backendRules struct {
 }
 
 var backends = map[Backend]backendRules{
-	Volume:  {keys: []string{"scope", "quota", "inodes", "exclude"}, scopes: []Scope{ScopeSandbox, ScopeUser, ScopeTenant}},
-	Drive:   {keys: []string{"scope", "source", "quota", "inodes", "exclude"}, scopes: []Scope{ScopeUser, ScopeTenant}, source: driveName},
+	Volume:  {keys: []string{"scope", "quota", "inodes", "exclude", "retention"}, scopes: []Scope{ScopeSandbox, ScopeUser, ScopeTenant}},
+	Drive:   {keys: []string{"scope", "source", "quota", "inodes", "exclude", "retention"}, scopes: []Scope{ScopeUser, ScopeTenant}, source: driveName},
 	Scratch: {keys: []string{"scope", "quota", "inodes"}, scopes: []Scope{ScopeMount, ScopeSandbox}},
 	Secret:  {keys: []string{"scope"}, scopes: []Scope{ScopeMount, ScopeSandbox}},
 	Host:    {keys: []string{"scope", "source"}, scopes: []Scope{ScopeTenant}, source: hostDirectory},
@@ -24,11 +24,11 @@ var backends = map[Backend]backendRules{
 	none:    {},
 }
 
-// readRoutes reads the [[route]] tables of a file that changes base.
-func readRoutes(top table, base Routes) []Route {
+// readRoutes reads the [[route]] tables of a file that changes base. The file's kind decides what retention does.
+func readRoutes(top table, base Routes, retention func(table, Route)) []Route {
 	var routes []Route
 	lines := map[string]int{}
-	for i, t := range top.tables("route", "path", "backend", "scope", "source", "quota", "inodes", "read_only", "exclude", "optional", "credentials") {
+	for i, t := range top.tables("route", "path", "backend", "scope", "source", "quota", "inodes", "read_only", "exclude", "optional", "credentials", "retention") {
 		if i == maxRoutes {
 			t.failf("path", "a sandbox can have at most %d routes; remove some", maxRoutes)
 			return nil
@@ -37,6 +37,7 @@ func readRoutes(top table, base Routes) []Route {
 		if first, twice := lines[route.Path]; twice {
 			t.failf("path", "duplicate route %q, first given on line %d; keep one", route.Path, first)
 		}
+		retention(t, route)
 		lines[route.Path] = t.line("path")
 		routes = append(routes, route)
 	}
@@ -64,7 +65,7 @@ func readRoute(t table, base Routes) Route {
 	}
 	read(t, "backend", &route.Backend, keyword(Volume, Drive, Scratch, Secret, Host, S3, none))
 	rules := backends[route.Backend]
-	for _, key := range []string{"scope", "source", "quota", "inodes", "exclude", "optional", "credentials"} {
+	for _, key := range []string{"scope", "source", "quota", "inodes", "exclude", "optional", "credentials", "retention"} {
 		if t.has(key) && !slices.Contains(rules.keys, key) {
 			t.failf(key, "%s does not apply to the %s back end; remove it or change backend", key, route.Backend)
 		}
