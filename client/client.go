@@ -39,6 +39,17 @@ func WithIdempotencyKey(ctx context.Context, key string) context.Context {
 	return context.WithValue(ctx, idempotencyKey{}, key)
 }
 
+// ActorHeader holds the caller's claim of whom it acts for, percent-encoded.
+const ActorHeader = "Loam-Actor"
+
+type actorKey struct{}
+
+// WithActor returns a context whose calls say whom they act for. The audit record
+// keeps that as a claim: up to 256 bytes of printable text, which nothing checks.
+func WithActor(ctx context.Context, actor string) context.Context {
+	return context.WithValue(ctx, actorKey{}, actor)
+}
+
 // Client calls one daemon. It is safe for concurrent use and needs no closing.
 type Client struct {
 	socket string
@@ -90,6 +101,9 @@ func (c *Client) newRequest(ctx context.Context, method, path string, query url.
 	}
 	if key, ok := ctx.Value(idempotencyKey{}).(string); ok {
 		req.Header.Set(IdempotencyHeader, key)
+	}
+	if actor, _ := ctx.Value(actorKey{}).(string); actor != "" {
+		req.Header.Set(ActorHeader, url.PathEscape(actor))
 	}
 	return req, nil
 }
