@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"strings"
 	"syscall"
+
+	systemd "github.com/coreos/go-systemd/v22/daemon"
 )
 
 // WorkerName is the argv[0] under which the binary must act as the worker.
@@ -88,12 +90,17 @@ func (s *supervisor) startWorker() (*child, error) {
 		return nil, err
 	}
 	defer theirs.Close()
+	output := os.Stderr
+	if s.file != nil {
+		output = s.file.in
+	}
 	start := func(binary string) (*exec.Cmd, error) {
 		cmd := &exec.Cmd{
 			Path:       binary,
 			Args:       append([]string{WorkerName}, s.WorkerArgs...),
-			Stdout:     os.Stdout,
-			Stderr:     os.Stderr,
+			Env:        childEnvironment(),
+			Stdout:     output,
+			Stderr:     output,
 			ExtraFiles: []*os.File{theirs},
 			// Out of the terminal's reach: Ctrl-C must not kill the helpers of a clean stop.
 			SysProcAttr: &syscall.SysProcAttr{Setsid: true},
@@ -141,7 +148,11 @@ func (s *supervisor) handle(c *child, m message) {
 		delete(s.deposits, m.Key)
 	case opReady:
 		c.ready, s.served = true, true
+		s.Log.Info("serving", "supervisor", os.Getpid(), "worker", c.cmd.Process.Pid)
 		tellStarter(nil)
+		if c.order == "" {
+			s.notify(systemd.SdNotifyReady)
+		}
 	case opAnswered:
 		c.answered = true
 	case opFail:
@@ -161,6 +172,7 @@ func (s *supervisor) order(c *child, order Order) error {
 	if err := s.accept(order); err != nil {
 		return err
 	}
+	s.notify(orderStates[order])
 	if c.order == "" {
 		c.tell(order)
 	}

@@ -24,7 +24,10 @@ func Detach(args []string, logPath string) error {
 	if err != nil {
 		return err
 	}
-	log, err := openLog(logPath)
+	var log *os.File
+	if err = os.MkdirAll(filepath.Dir(logPath), 0o700); err == nil {
+		log, err = openLog(logPath, 0)
+	}
 	if err != nil {
 		return fmt.Errorf("cannot write the log %q: %w; choose another home with --home", logPath, errors.Unwrap(err))
 	}
@@ -39,7 +42,7 @@ func Detach(args []string, logPath string) error {
 	// daemon. Kernels before 5.11 cannot do this, and are no worse off for it.
 	_ = unix.CloseRange(inheritedFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 	cmd := exec.Command(binary, args...)
-	cmd.Env = append(os.Environ(), detachedVariable+"=1")
+	cmd.Env = append(childEnvironment(), detachedVariable+"=1", logVariable+"="+logPath)
 	cmd.Stdout, cmd.Stderr = log, log
 	cmd.ExtraFiles = []*os.File{report}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
@@ -60,13 +63,6 @@ func Detach(args []string, logPath string) error {
 	}
 	go func() { _ = cmd.Wait() }() // leaves no zombie should the daemon end first
 	return nil
-}
-
-func openLog(path string) (*os.File, error) {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, err
-	}
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
 // starter returns the pipe to a waiting Detach, or nil.

@@ -50,19 +50,25 @@ func openLock(home string, shared bool) (*os.File, error) {
 	return os.OpenFile(filepath.Join(home, lockName), os.O_RDWR|os.O_CREATE, 0o644)
 }
 
-// WaitFree returns once no daemon holds the home.
-func WaitFree(ctx context.Context, home string) error {
+// Held reports whether a daemon holds the home.
+func Held(home string) (bool, error) {
 	file, err := os.Open(filepath.Join(home, lockName))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return false, nil
 	}
 	if err != nil {
-		return err
+		return false, err
 	}
 	defer file.Close()
+	holder := unix.Flock_t{Type: unix.F_RDLCK}
+	err = unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &holder)
+	return err == nil && holder.Type != unix.F_UNLCK, err
+}
+
+// WaitFree returns once no daemon holds the home.
+func WaitFree(ctx context.Context, home string) error {
 	for {
-		holder := unix.Flock_t{Type: unix.F_RDLCK}
-		if err := unix.FcntlFlock(file.Fd(), unix.F_OFD_GETLK, &holder); err != nil || holder.Type == unix.F_UNLCK {
+		if held, err := Held(home); !held {
 			return err
 		}
 		select {

@@ -47,6 +47,7 @@ type Config struct {
 type supervisor struct {
 	Config
 	binary     string
+	file       *boundedLog       // nil unless the daemon is detached
 	listeners  map[string]parcel // by socket name
 	deposits   map[string]parcel // by the worker's key
 	signals    chan os.Signal
@@ -80,6 +81,12 @@ func Run(config Config) (err error) {
 		return err
 	}
 	defer lock.Close()
+	if path := os.Getenv(logVariable); path != "" {
+		if s.file, err = startLog(path); err != nil {
+			return err
+		}
+		defer s.file.close()
+	}
 	defer s.release()
 	for _, socket := range s.Sockets {
 		fd, err := socket.open()
@@ -110,10 +117,14 @@ func (s *supervisor) keepWorker() error {
 	for {
 		started := time.Now()
 		end := s.runWorker()
+		if s.file != nil {
+			s.file.write(nil) // Makes room for the lines below, which a silent worker would let pile up.
+		}
 		switch {
 		case !s.served && end.err != nil:
 			return end.err
 		case end.order == Stop && end.err == nil:
+			s.Log.Info("stopped")
 			return nil
 		case end.err != nil:
 			s.Log.Error("the worker died", "error", end.err)

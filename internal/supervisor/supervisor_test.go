@@ -71,6 +71,7 @@ func testWorker(home string) error {
 		conn, err := listener.Accept()
 		if err != nil {
 			<-ordered
+			fmt.Fprintln(os.Stderr, "told to", order)
 			return os.WriteFile(filepath.Join(home, string(order)), nil, 0o600)
 		}
 		_ = w.call(message{Op: opAnswered}) // Answered, without its race against the test's kill.
@@ -90,6 +91,11 @@ func answer(w *Worker, conn *net.UnixConn, word string) any {
 		return w.AfterKill()
 	case "crash":
 		panic("as asked")
+	case "flood":
+		for i := range floodLines {
+			fmt.Fprintf(os.Stderr, "line %01018d\n", i)
+		}
+		return "done"
 	case "deposit":
 		file, err := conn.File()
 		if err != nil {
@@ -183,6 +189,12 @@ func (d daemon) exists(name string) bool {
 	return err == nil
 }
 
+func (d daemon) read(name string) string {
+	text, err := os.ReadFile(d.path(name))
+	d.must(err)
+	return string(text)
+}
+
 func (d daemon) killWorker() {
 	pid := d.number("pid")
 	d.must(syscall.Kill(pid, syscall.SIGKILL))
@@ -226,6 +238,9 @@ func TestWorkerStopsWhenItsSupervisorDies(t *testing.T) {
 	d := startDaemon(t)
 	d.must(syscall.Kill(d.number("parent"), syscall.SIGKILL))
 	d.eventually("the worker stops", func() bool { return d.exists("stop") })
+	if !strings.Contains(d.read("log"), "told to stop") {
+		t.Error("the orphan's last words are not in the log")
+	}
 }
 
 func TestFirstWorkersErrorIsTheDaemons(t *testing.T) {
@@ -252,11 +267,7 @@ func TestLaterWorkersAreRetriedWhileConnectionsQueue(t *testing.T) {
 
 func TestOnlyAWorkerThatAnsweredNothingIsFollowedByAPause(t *testing.T) {
 	d := startDaemon(t)
-	pauses := func() []string {
-		log, err := os.ReadFile(d.path("log"))
-		d.must(err)
-		return regexp.MustCompile(`pause=\S+`).FindAllString(string(log), -1)
-	}
+	pauses := func() []string { return regexp.MustCompile(`pause=\S+`).FindAllString(d.read("log"), -1) }
 	for range 2 {
 		before := len(pauses())
 		for range 5 {

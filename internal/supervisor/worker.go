@@ -87,6 +87,9 @@ func (w *Worker) listen(terminated <-chan os.Signal) {
 		case m, open := <-messages:
 			switch {
 			case !open:
+				if path := os.Getenv(logVariable); path != "" {
+					_ = logTo(path, 0) // Nobody reads the pipe any more, and there is nowhere else to complain.
+				}
 				w.obey(Stop)
 				return
 			case m.Op == opOrder:
