@@ -1,0 +1,39 @@
+// Writes src/generated from the daemon's OpenAPI file, so that the client cannot drift from it.
+import { mkdir, readFile, writeFile } from 'node:fs/promises';
+import openapiTS, { astToString } from 'openapi-typescript';
+
+const description = JSON.parse(await readFile(new URL('../../../docs/openapi.json', import.meta.url), 'utf8'));
+
+for (const path of ['/v1/artifacts/content', '/v1/transcript']) {
+  description.paths[path].post.requestBody ??= { content: { 'application/octet-stream': {} } };
+}
+
+function format(content) {
+  if (!content) return 'none';
+  if ('text/event-stream' in content) return 'events';
+  return 'application/json' in content ? 'json' : 'bytes';
+}
+
+const routes = {};
+for (const [path, methods] of Object.entries(description.paths)) {
+  for (const [method, { operationId, parameters = [], requestBody, responses }] of Object.entries(methods)) {
+    routes[operationId] = {
+      method: method.toUpperCase(),
+      path,
+      query: parameters.filter((parameter) => parameter.in === 'query').map(({ name }) => name),
+      body: format(requestBody?.content),
+      reply: format(responses[200]?.content),
+    };
+  }
+}
+
+const directory = new URL('../src/generated/', import.meta.url);
+await mkdir(directory, { recursive: true });
+await writeFile(
+  new URL('routes.ts', directory),
+  `export const routes = ${JSON.stringify(routes, null, 2)} as const;\n`,
+);
+await writeFile(
+  new URL('schema.ts', directory),
+  astToString(await openapiTS(description, { defaultNonNullable: false })),
+);
