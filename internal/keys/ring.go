@@ -161,6 +161,9 @@ func unwrap(master *Key, file, path string, content []byte) (key *Key, plain []b
 	return key, plain, nil
 }
 
+// Known is Find, for a key that this host has already. It never asks the escrow.
+func (r *Ring) Known(tenant, user string) *Key { return r.named(tenant, user) }
+
 func (r *Ring) named(tenant, user string) *Key {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
