@@ -12,7 +12,14 @@ import (
 // Hold keeps from collection, until release, every state that is alive at any
 // time from now on and every blob that is written. Whoever takes a state from
 // one record to another, or to a view, needs it in between.
-func (l *Library) Hold() (release func()) { return l.blobs.Hold() }
+// It also keeps from expiry every snapshot that is looked up meanwhile.
+func (l *Library) Hold() (release func()) {
+	blobs, snapshots := l.blobs.Hold(), l.consulted.hold()
+	return func() {
+		blobs()
+		snapshots()
+	}
+}
 
 // retire follows the replacement of a head in memory.
 func (h *History) retire(old *head) {

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/loamfs/loam/cas"
@@ -48,6 +49,9 @@ type Library struct {
 	keys     disk.Dir
 	views    sync.Map      // the root of each view, by a weak pointer to it
 	upkeep   chan struct{} // holds a token while a collection or a check runs
+
+	consulted consulted
+	commits   atomic.Uint64 // of all histories
 
 	// naming serialises making and removing histories, and counting an owner's bytes. Take it before mu.
 	naming   sync.Mutex
