@@ -36,6 +36,20 @@ func (l *Log) Send() error {
 	return l.send()
 }
 
+// Leave is Send for a daemon that stops. It does not wait out an outage, since the next start sends what is left.
+func (l *Log) Leave() {
+	if l.remote == nil || l.Last() <= l.lastSent().last {
+		return
+	}
+	err := l.remote.Failure()
+	if err == nil {
+		err = l.Send()
+	}
+	if err != nil {
+		l.log.Warn("the last audit records stay on this host until its next start", "error", err)
+	}
+}
+
 func (l *Log) send() error {
 	if l.remote == nil {
 		return nil
