@@ -35,6 +35,7 @@ func globalFlags() []cli.Flag {
 		&cli.StringFlag{Name: "home", EnvVars: []string{"LOAM_HOME"}, Usage: "the `DIR` that holds everything", DefaultText: "/var/lib/loam for root, else $XDG_DATA_HOME/loam"},
 		&cli.StringFlag{Name: "socket", EnvVars: []string{"LOAM_SOCKET"}, Usage: "the daemon's socket at `PATH`", DefaultText: "control.sock in the home"},
 		&cli.StringFlag{Name: "tenant", EnvVars: []string{"LOAM_TENANT"}, Usage: "act for the tenant `NAME`", DefaultText: client.DefaultTenant},
+		&cli.StringFlag{Name: "actor", EnvVars: []string{"LOAM_ACTOR"}, Usage: "tell the audit record that this is done for `TEXT`"},
 		toggle("json", "print one JSON value, and errors as JSON"),
 	}
 }
@@ -156,6 +157,9 @@ func withDaemon(action func(*invocation, *client.Client) error) func(*invocation
 			if err := ref.CheckName("tenant", tenant); err != nil {
 				return err
 			}
+		}
+		if actor := in.String("actor"); actor != "" {
+			in.ctx = client.WithActor(in.ctx, actor)
 		}
 		return action(in, client.New(socket, tenant))
 	}
