@@ -2,6 +2,9 @@ module github.com/loamfs/loam
 
 go 1.26.8
 
+// An npm package that the TypeScript SDK installs has Go files.
+ignore node_modules
+
 require (
 	github.com/PlakarKorp/go-cdc-chunkers v1.1.0
 	github.com/anishathalye/porcupine v1.3.1

@@ -141,6 +141,13 @@ func handleBody[In, Out any](s *Server, r route, handler func(context.Context, *
 	handle(s, r, func(ctx context.Context, c *caller, in *body[In]) (Out, error) { return handler(ctx, c, in.Body) })
 }
 
+// describeUpload says that a POST takes bytes, which huma cannot tell when the handler streams them.
+func (s *Server) describeUpload(path string) {
+	s.api.OpenAPI().Paths[path].Post.RequestBody = &huma.RequestBody{
+		Content: map[string]*huma.MediaType{octetStream: {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}},
+	}
+}
+
 // handleDownload registers a route whose reply is a file's bytes.
 func handleDownload[In any](s *Server, r route, handler func(*caller, *In) (download, error)) {
 	op := s.operation(r)

@@ -87,6 +87,7 @@ func (s *Server) artifactRoutes() {
 			}
 			return s.Artifacts.Save(ctx, c.ofArtifacts(), r, req)
 		})
+	s.describeUpload("/v1/artifacts/content")
 	handleBody(s, route{"turn", http.MethodPost, "/turns", policy.VerbTurn, "End a turn: take a snapshot, and promote each output that differs from its newest version"},
 		func(ctx context.Context, c *caller, req client.TurnRequest) (client.Turn, error) {
 			r, err := c.sandbox(req.Sandbox)

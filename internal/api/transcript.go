@@ -44,6 +44,7 @@ func (s *Server) transcriptRoutes() {
 			}
 			return s.Sandboxes.AppendTranscript(c.tenant, r, in.Stream, in.lines, c.limits.Once)
 		})
+	s.describeUpload("/v1/transcript")
 	handleDownload(s, route{"read-transcript", http.MethodGet, "/transcript", policy.VerbTranscript, "Read a stream of the transcript as JSON Lines"},
 		func(c *caller, in *entriesParams) (download, error) {
 			r, err := c.sandbox(in.Sandbox)
