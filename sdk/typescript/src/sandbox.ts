@@ -31,6 +31,8 @@ export class Sandbox {
   readonly name: string;
   readonly mount: Schemas['Mount'];
   readonly runner: Runner;
+  /** Whether commands see the host's files, and not an image's or a root volume's. */
+  readonly seesHost: boolean;
   readonly #running = new Set<Promise<unknown>>();
   readonly #closing = new AbortController();
   #closed: Promise<void> | undefined;
@@ -45,12 +47,13 @@ export class Sandbox {
     readonly loam: Loam,
     private readonly run: Run,
     container: Pick<SandboxOptions, 'image' | 'runtime'>,
-    private readonly defaults: ExecOptions,
+    readonly defaults: ExecOptions,
   ) {
     setMaxListeners(0, this.#closing.signal);
     const { sandbox, snapshot, user, control } = (this.mount = run.mount);
     const image = container.image ?? this.mount.image;
     this.name = snapshot ? `${sandbox}@${snapshot}` : sandbox;
+    this.seesHost = !image && !this.mount.routes?.some(({ path }) => path === '/');
     const flags = { socket: loam.socket, tenant: loam.tenant, user, image, runtime: container.runtime };
     const given = Object.entries(flags).flatMap(([flag, value]) => (value === undefined ? [] : `--${flag}=${value}`));
     // An engine needs its own settings, and passes none to the container. Loam's and AWS's would change the mount.
