@@ -6,9 +6,10 @@ import { run } from './daemon.js';
 
 /**
  * Gives this process a Podman of its own, and returns an image there that is made from the host's busybox,
- * so that no registry is needed. It has the file /in-image. `programs` are copied in with their libraries.
+ * so that no registry is needed. It has the file /in-image. `programs` are copied in with their libraries,
+ * and of `librariesOf` only the libraries.
  */
-export async function makeImage(scope, { programs = [], network = 'none' } = {}) {
+export async function makeImage(scope, { programs = [], librariesOf = [], network = 'none' } = {}) {
   const dir = await mkdtemp(join(tmpdir(), 'podman-'));
   process.env.CONTAINERS_STORAGE_CONF = join(dir, 'storage.conf');
   process.env.CONTAINERS_CONF = join(dir, 'containers.conf');
@@ -44,11 +45,11 @@ export async function makeImage(scope, { programs = [], network = 'none' } = {})
     chmod 1777 tmp && touch in-image
     cp "$(command -v busybox)" bin/
     for program; do
-      cp "$(command -v "$program")" bin/
+      if [ $((n += 1)) -le ${programs.length} ]; then cp "$(command -v "$program")" bin/; fi
       ldd "$(command -v "$program")" | grep -o '[[:space:]]/[^ ]*' | xargs cp --dereference --parents -t .
     done
     for applet in $(bin/busybox --list); do [ -e "bin/$applet" ] || ln -s busybox "bin/$applet"; done
     tar -cf ../image.tar . && podman import ../image.tar ${image}`;
-  await run('sh', ['-ec', build, 'sh', ...programs], { cwd: dir, env });
+  await run('sh', ['-ec', build, 'sh', ...programs, ...librariesOf], { cwd: dir, env });
   return image;
 }
