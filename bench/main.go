@@ -42,6 +42,8 @@ var sections = []section{
 	{"import", "import beside tar through a mount", (*bench).importing},
 	{"promote", "promotion beside sha256sum", (*bench).promoting},
 	{"scan", "the secret scan of the Go tree", (*bench).scanning},
+	{"wear", "what gc leaves of many turns and appends, beside a fresh import", (*bench).wear},
+	{"collect", "time and memory of gc as the blobs grow many", (*bench).collecting},
 	{"remote", "a host with an empty disk and a bucket 30 ms away, and the requests that work costs", (*bench).remote},
 }
 

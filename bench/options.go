@@ -37,6 +37,7 @@ func parseOptions(args []string) (options, error) {
 	flags.IntVar(&o.rounds, "rounds", 0, "`number` of rounds (default 3, or 1 with -small)")
 	small := flags.Bool("small", false, "use tiny sizes, to check the benchmark itself")
 	mostFiles := flags.Int("most-files", 0, "`number` of files in the growth section's largest sandbox (default 1,000,000)")
+	blobs := flags.Int("blobs", 0, "`number` of blobs in the collect section's larger store (default 10,000,000)")
 	only := flags.String("only", "", "comma-separated `names` of sections, or of steps of the everyday section")
 	flags.Func("also", "do the everyday work in this `NAME=DIR` too; may be repeated", o.addOther)
 	err := flags.Parse(args)
@@ -56,6 +57,9 @@ func parseOptions(args []string) (options, error) {
 	}
 	if o.scale.mostFiles = cmp.Or(*mostFiles, o.scale.mostFiles); o.scale.mostFiles <= o.scale.manyFiles {
 		return o, fmt.Errorf("-most-files must be above %d", o.scale.manyFiles)
+	}
+	if o.scale.blobs = cmp.Or(*blobs, o.scale.blobs); o.scale.blobs < 0 || o.scale.blobs%smallScale.blobs != 0 {
+		return o, fmt.Errorf("-blobs must be a positive multiple of %d", smallScale.blobs)
 	}
 	flags.Visit(func(f *flag.Flag) {
 		if f.Name == "rounds" {

@@ -66,6 +66,7 @@ func readProcess(pid int) (process, error) {
 const (
 	residentNow  = "VmRSS"
 	residentPeak = "VmHWM"
+	residentOwn  = "RssAnon"
 )
 
 // memory adds up bytes over processes. One that has ended holds none.

@@ -26,6 +26,9 @@ type scale struct {
 	// remoteBytes is the size of a workspace of manyFiles in the bucket.
 	remoteBytes int
 
+	turns, syncedAppends int // before a gc
+	blobs                int // in the largest store that gc collects
+
 	savesPerRound int // of those that take milliseconds, and so vary much
 	roundTrips    int
 	forks         int
@@ -42,6 +45,7 @@ var fullScale = scale{
 	npmPackages: 600, appends: 50_000, transactions: 1000, randomBlocks: 5000,
 	largeFile: 512 * mib, probeFile: 64 * mib, hugeFile: 20 * gib,
 	fewFiles: 1000, manyFiles: 100_000, mostFiles: 1_000_000, remoteBytes: gib,
+	turns: 1000, syncedAppends: 10_000, blobs: 10_000_000,
 	savesPerRound: 15, roundTrips: 20_000, forks: 1000, generations: 1000, idleSandboxes: 200, kills: 200,
 	watch: 5 * time.Second, patience: 30 * time.Second,
 }
@@ -51,6 +55,7 @@ var smallScale = scale{
 	npmPackages: 4, appends: 500, transactions: 20, randomBlocks: 200,
 	largeFile: 8 * mib, probeFile: 2 * mib, hugeFile: 32 * mib,
 	fewFiles: 100, manyFiles: 500, mostFiles: 2000, remoteBytes: 5 * mib,
+	turns: 50, syncedAppends: 500, blobs: 100_000,
 	savesPerRound: 3, roundTrips: 1000, forks: 10, generations: 5, idleSandboxes: 4, kills: 10,
 	watch: 300 * time.Millisecond,
 }
