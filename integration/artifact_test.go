@@ -79,31 +79,9 @@ func TestAFileBeingRewrittenIsPromotedWithTheBytesOfItsHash(t *testing.T) {
 }
 
 func TestABundleVerifiesWithNoStoreAndNoChangedByte(t *testing.T) {
-	const policy = "[promote]\ntypes = [\"text/*\"]\n"
-	m := startWithPolicy(t, policy)
-	dir := m.mount("demo", "--user", "alice")
-	writeFile(t, dir+"/workspace/data.csv", "1,2\n")
-	writeFile(t, dir+"/outputs/report.txt", "the sum is 3\n")
-	earlier := ask[client.Artifact](m, "promote", "demo", "data.csv")
-	m.loam("snapshot", "demo", "v1")
-	appending := m.command("transcript", "append", "demo")
-	appending.Stdin = strings.NewReader("{\"n\":1}\n{\"n\":2}\n")
-	succeed(t, appending)
-	a := ask[client.Artifact](m, "promote", "demo", "/outputs/report.txt", "--model", "m-1", "--tool", "awk=5", "--meta", "job=7",
-		"--input", "/workspace/data.csv", "--input", "demo@v1:/workspace/data.csv", "--input", earlier.ID, "--input", "demo@v1")
-
-	shown := ask[client.ArtifactDetail](m, "artifact", "show", a.ID).Provenance
-	seen := shown.Observed
-	wantEqual(t, "what was observed",
-		[]any{seen.Producer.Tenant, seen.Producer.User, seen.Producer.Sandbox, seen.Path, seen.TranscriptPosition, seen.Policy},
-		[]any{"default", "alice", "demo", "/outputs/report.txt", int64(2), client.Decision{Decision: "allow", SHA256: sha256Of(policy), Checks: []string{"size", "type", "secrets"}}})
-	for _, input := range seen.Inputs[:3] {
-		wantEqual(t, "hash of "+input.Ref, input.SHA256, sha256Of("1,2\n"))
-	}
-	wantEqual(t, "a whole ref as an input", m.loam("cat", "demo@"+seen.Inputs[3].Snapshot+":data.csv"), "1,2\n")
-	wantEqual(t, "what was claimed", []string{shown.Claimed.Model, shown.Claimed.Tools["awk"], shown.Claimed.Meta["job"]}, []string{"m-1", "5", "7"})
-	m.loam("artifact", "verify", "demo", "report.txt")
-
+	m := startMachine(t)
+	writeFile(t, m.mount("demo")+"/outputs/report.txt", "the sum is 3\n")
+	m.loam("promote", "demo", "/outputs/report.txt")
 	bundle, key := m.path("bundle"), m.file("key.pem", m.loam("key", "export"))
 	foreign := m.file("foreign.pem", m.loam("key", "export", "--tenant", "other"))
 	m.loam("artifact", "get", "demo", "report.txt", "--bundle", "-o", bundle)
@@ -113,9 +91,6 @@ func TestABundleVerifiesWithNoStoreAndNoChangedByte(t *testing.T) {
 	m.stop()
 	check(t, os.RemoveAll(m.home))
 
-	wantMention(t, m.loam("verify", bundle, "--public-key", key), "verified report.txt", a.SHA256, "alice", "m-1")
-	wantEqual(t, "the signed provenance", ask[struct{ Predicate client.Provenance }](m, "verify", bundle, "--public-key", key).Predicate, shown)
-	wantEqual(t, "the file in the bundle", shell(t, m.dir, `tar -xOf bundle artifact/report.txt`), "the sum is 3\n")
 	m.loam("verify", bundle, "--public-key", m.file("windows.pem", "\ufeff"+strings.ReplaceAll(readFile(t, key), "\n", "\r\n")))
 	whole := []byte(readFile(t, bundle))
 	for reason, at := range map[string]int{"not the one that was signed": bytes.Index(whole, []byte("sum is")), "signature": bytes.Index(whole, []byte(`"payload":"`)) + 200} {

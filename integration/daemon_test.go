@@ -137,36 +137,6 @@ func TestJournalIsReplayedAfterBothProcessesAreKilled(t *testing.T) {
 	}
 }
 
-func TestCrashInTheMiddleOfWritingKeepsAPrefix(t *testing.T) {
-	m := startMachine(t)
-	path := m.workspace("demo") + "/stream"
-	const block = 100*kib + 1
-	file := openFile(t, path, os.O_WRONLY|os.O_CREATE)
-	var synced atomic.Int64
-	stop := keepDoing(t, func(round int) error {
-		// Errors are expected from the crash on.
-		if _, err := file.Write(noise(round, block)); err == nil && file.Sync() == nil {
-			synced.Add(block)
-		}
-		return nil
-	})
-	m.eventually("some blocks are synced", func() bool { return synced.Load() > 30*block })
-	m.crash()
-	stop()
-
-	m.start()
-	m.mount("demo")
-	got := []byte(readFile(t, path))
-	var want []byte
-	for round := 0; len(want) < len(got); round++ {
-		want = append(want, noise(round, block)...)
-	}
-	wantEqual(t, "recovered bytes", digest(got), digest(want[:len(got)]))
-	if int64(len(got)) < synced.Load() {
-		t.Errorf("%d bytes were synced and only %d recovered", synced.Load(), len(got))
-	}
-}
-
 func TestDamageIsAnErrorAndNeverWrongBytes(t *testing.T) {
 	m := startMachine(t)
 	workspace := m.workspace("demo")

@@ -111,8 +111,14 @@ func (m *machine) start(flags ...string) {
 		if !m.daemonAlive() {
 			m.t.Fatalf("the daemon exited while starting: %v", daemon.ProcessState)
 		}
-		return m.try("status").code == 0
+		return m.answers()
 	})
+}
+
+// answers asks the API, since the status command would go on to measure a small store.
+func (m *machine) answers() bool {
+	_, err := m.api().Status(m.ctx)
+	return err == nil
 }
 
 func (m *machine) daemonAlive() bool {
@@ -142,7 +148,9 @@ func (m *machine) api() *client.Client {
 // workerPID is the process that serves the mounts now.
 func (m *machine) workerPID() int {
 	m.t.Helper()
-	return ask[client.Status](m, "status").WorkerPID
+	status, err := m.api().Status(m.ctx)
+	check(m.t, err)
+	return status.WorkerPID
 }
 
 // killWorker kills the worker and waits for its successor.
@@ -151,7 +159,7 @@ func (m *machine) killWorker() {
 	killed := m.workerPID()
 	check(m.t, unix.Kill(killed, unix.SIGKILL))
 	m.eventually("a new worker answers", func() bool {
-		return m.try("status").code == 0 && m.workerPID() != killed
+		return m.answers() && m.workerPID() != killed
 	})
 }
 

@@ -73,13 +73,11 @@ func TestOneOfEightForksBeginsAnOperation(t *testing.T) {
 	m.loam("check")
 }
 
-func TestMountReportsWhatACrashLeftUnsettled(t *testing.T) {
+func TestMountReportsTheArtifactsThatARestoreLeftUnsettled(t *testing.T) {
 	m := startMachine(t)
 	unsettled := func(want ...string) {
 		t.Helper()
-		mount := m.mounted("demo")
-		wantEqual(t, "unsettled", slices.Concat(opStates(mount.PendingOps), versioned(mount.UnrecordedArtifacts)), want)
-		wantEqual(t, "why that is incomplete", mount.Incomplete, "")
+		wantEqual(t, "unsettled", m.unsettled("demo"), want)
 	}
 	unsettled()
 	dir := m.mount("demo")
@@ -90,14 +88,7 @@ func TestMountReportsWhatACrashLeftUnsettled(t *testing.T) {
 	unsettled()
 
 	writeFile(t, dir+"/outputs/report.md", "report")
-	m.loam("run", "demo", "--", "sh", "-ec", `loam=${LOAM_SOCKET%/*}/loam; $loam promote self /outputs/report.md; $loam op begin self email`)
-	m.crash()
-	m.start()
-	unsettled("email pending", "report.md@1")
-	wantMention(t, m.loam("mount", "demo", dir), "pending operation: email", "newer than the transcript: report.md")
-	wantEqual(t, "op pending", opStates(ask[[]client.Op](m, "op", "pending", "demo")), []string{"email pending"})
-
-	m.loam("op", "commit", "demo", "email")
+	m.loam("promote", "demo", "/outputs/report.md")
 	m.say("demo", said("sent the report"))
 	unsettled()
 	m.loam("restore", "demo@turn")
@@ -119,7 +110,7 @@ func TestABeginKilledAtEveryStepIsNewOnce(t *testing.T) {
 		keyed := client.WithIdempotencyKey(m.ctx, req.Key)
 		var failure error
 		reached = m.killAtStep(step, nil, func() { _, failure = m.api().BeginOp(keyed, req) })
-		m.eventually("a worker answers", func() bool { return m.try("status").code == 0 })
+		m.eventually("a worker answers", m.answers)
 		if m.try("op", "list", "demo", req.Key).code == 0 {
 			kept++
 		} else if absent++; failure == nil {

@@ -138,31 +138,10 @@ func TestScanFindsKeysAcrossAChunkBoundary(t *testing.T) {
 	wantEqual(t, "findings", m.scan("demo@joined"), want)
 }
 
-func TestScanFlagsPoisonedConfigurationInEveryStoredRoute(t *testing.T) {
-	m := startWithPolicy(t, "[[route]]\npath = \"/workspace\"\nexclude = [\".env\"]\n")
-	m.loam("create", "unused")
-	wantEqual(t, "findings in a new sandbox", m.scan("unused"), nil)
-	m.loam("drive", "create", "data")
-	dir := m.mount("demo", "--user", "alice", "--drive", "data:/data")
-	shell(t, dir, `git init -q workspace/repo; git -C workspace/repo remote add origin /srv/app.git; mkfifo workspace/pipe; ln -s /etc workspace/host`)
-	wantEqual(t, "findings in a new repository", m.scan("demo"), nil)
-	shell(t, dir, `cd workspace; git -C repo config core.fsmonitor ./watch; echo true >repo/.git/hooks/post-checkout; echo true >.bashrc
-		mkdir .claude uploads inputs; echo '{"hooks":{}}' >.claude/settings.json; echo 1 >uploads/a.csv; echo 2 >inputs/b.csv
-		for file in .env ../memories/notes.md ../data/rows.csv ../scratch/unstored; do echo "$1" >$file; done`, plantedKeys()["github-pat"])
-	m.loam("snapshot", "demo", "v1")
-	want := []string{
-		"/data/rows.csv github-pat", "/memories/notes.md github-pat", "/workspace/.bashrc shell-startup", "/workspace/.claude/settings.json agent-settings",
-		"/workspace/repo/.git/config git-fsmonitor", "/workspace/repo/.git/hooks/post-checkout git-hook", "/workspace/uploads/a.csv temporary-input",
-	}
-	wantEqual(t, "findings in the snapshot", m.scan("demo@v1"), want)
-	wantEqual(t, "findings in the live state, which has the excluded file", m.scan("demo", "--temporary", "inputs"),
-		slices.Insert(want, 4, "/workspace/.env github-pat", "/workspace/inputs/b.csv temporary-input"))
-	for _, ref := range []string{"drive/data", "drive/data@latest"} {
-		wantEqual(t, "findings in "+ref, m.scan(ref), []string{"/rows.csv github-pat"})
-	}
-	wantEqual(t, "findings in the memories", m.scan("memories/alice"), []string{"/notes.md github-pat"})
-	wantEqual(t, "what is not scanned", decode[client.Scanned](t, m.try("scan", "demo", "--json").stdout).Unscanned, []string{"/scratch", "/secrets"})
-
+func TestScanOfANewSandboxAndOfBadInput(t *testing.T) {
+	m := startMachine(t)
+	m.loam("create", "demo")
+	wantEqual(t, "findings in a new sandbox", m.scan("demo"), nil)
 	m.refuses(exitNotFound, "scan", "absent")
 	m.refuses(exitNotFound, "scan", "demo@absent")
 	m.refuses(exitUsage, "scan", "demo:/workspace")

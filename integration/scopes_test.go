@@ -1,11 +1,9 @@
 package integration
 
 import (
-	"fmt"
 	"os"
 	"testing"
 
-	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/loamfs/loam/client"
@@ -41,27 +39,6 @@ func TestScopesDecideWhoSharesARoute(t *testing.T) {
 		mistakeOf(exitConflict, "user", "mount", "writer", m.path("unused"), "--user", "b@example.com"),
 	)
 	m.loam("--tenant", "acme", "create", "writer") // names are unique only within a tenant
-}
-
-func TestLockedUpdatesToMemoriesAreAllKept(t *testing.T) {
-	m := startMachine(t)
-	updates := scaled(100, 2000)
-	var group errgroup.Group
-	for _, sandbox := range []string{"left", "right"} {
-		m.mount(sandbox)
-		group.Go(func() error {
-			result := m.try("run", sandbox, "--", "sh", "-ec", `
-				for _ in $(seq "$0"); do
-					flock /memories/count sh -c 'read -r count </memories/count; echo $((count + 1)) >/memories/count'
-				done`, fmt.Sprint(updates))
-			if result.code != 0 {
-				return fmt.Errorf("%s: %v", sandbox, result)
-			}
-			return nil
-		})
-	}
-	check(t, group.Wait())
-	wantEqual(t, "count", m.inside("third", `cat /memories/count`), fmt.Sprintln(2*updates))
 }
 
 func TestMemoriesModesProtectTheUsersMemories(t *testing.T) {

@@ -194,7 +194,7 @@ func TestAnAppendKilledAtEveryStepIsWholeOrAbsent(t *testing.T) {
 			}
 			var failure error
 			reached = m.killAtStep(step, nil, func() { _, failure = send() })
-			m.eventually("a worker answers", func() bool { return m.try("status").code == 0 })
+			m.eventually("a worker answers", m.answers)
 			if got := m.loam("transcript", "read", sandbox); got == batch {
 				whole++
 			} else if absent++; got != "" || failure == nil {

@@ -154,7 +154,7 @@ func TestATurnKilledAtEveryStepIsWholeOrAbsent(t *testing.T) {
 					<-m.exited
 					m.start()
 				}
-				m.eventually("a worker answers", func() bool { return m.try("status").code == 0 })
+				m.eventually("a worker answers", m.answers)
 
 				survived := m.turns(sandbox)
 				if len(survived) > 0 {
