@@ -31,7 +31,7 @@ const (
 // A collection is what one run of gc cost.
 type collection struct {
 	client.Collected
-	took time.Duration
+	took, cpu time.Duration
 	// own is the peak of the daemon's own memory. Resident adds the files that it maps, which the kernel can take back.
 	own, resident float64
 }
@@ -45,7 +45,7 @@ type collections struct {
 // collecting runs once, because the larger store takes long to make.
 func (b *bench) collecting(ctx context.Context) error {
 	few, many := &collections{blobs: b.scale.blobs / 10}, &collections{blobs: b.scale.blobs}
-	t := table{title: "gc as the blobs grow many", rows: [][]string{{"Blobs", "Work", "Moved", "Freed", "Time", "Memory", "With mapped files"}},
+	t := table{title: "gc as the blobs grow many", rows: [][]string{{"Blobs", "Work", "Moved", "Freed", "Time", "CPU", "Memory", "With mapped files"}},
 		note: "Each run has a new worker and empty caches. The mapped files are the index and the binary, whose pages the kernel can take back."}
 	for _, c := range []*collections{few, many} {
 		if err := withScratch(b.dir, func(s *scratch) error { return b.collectTwice(ctx, s, c) }); err != nil {
@@ -66,7 +66,7 @@ func (b *bench) collecting(ctx context.Context) error {
 }
 
 func (c collection) row(blobs, work string) []string {
-	return []string{blobs, work, size(float64(c.MovedBytes)), size(float64(c.FreedBytes)), seconds(c.took.Seconds()), size(c.own), size(c.resident)}
+	return []string{blobs, work, size(float64(c.MovedBytes)), size(float64(c.FreedBytes)), seconds(c.took.Seconds()), seconds(c.cpu.Seconds()), size(c.own), size(c.resident)}
 }
 
 func (b *bench) collectTwice(ctx context.Context, s *scratch, c *collections) error {
@@ -166,6 +166,10 @@ func (b *bench) timeCollection(ctx context.Context, d *daemon) (c collection, er
 	if err != nil {
 		return c, err
 	}
+	before, err := d.cpu()
+	if err != nil {
+		return c, err
+	}
 	done := make(chan error)
 	go func() {
 		var err error
@@ -181,7 +185,9 @@ func (b *bench) timeCollection(ctx context.Context, d *daemon) (c collection, er
 		select {
 		case err := <-done:
 			c.resident = memory(members, residentPeak)
-			return c, err
+			cpu, cpuErr := d.cpu()
+			c.cpu = cpu - before
+			return c, errors.Join(err, cpuErr)
 		case <-time.After(5 * time.Millisecond):
 		}
 	}
