@@ -19,7 +19,8 @@ func sandboxCommands() []command {
 		{
 			name: "run", operands: "SANDBOX", runsCommand: true, summary: "run a command with a sandbox's routes at their real paths",
 			example: "loam run demo -- bash", action: withDaemon(run),
-			flags: openFlags(option("image", "run in a container of `IMAGE`"), option("runtime", "the container `ENGINE`: podman or docker")),
+			flags: openFlags(option("image", "run in a container of `IMAGE`"), option("runtime", "the container `ENGINE`: podman or docker"),
+				repeatable("bind", "show the command a directory of the host: `DIR:PATH[:ro]`")),
 		},
 		{
 			name: "mount", operands: "SANDBOX[@SNAPSHOT] DIR", summary: "create or resume a sandbox below a directory",
