@@ -43,6 +43,16 @@ func (s *Store) Hold() (release func()) {
 
 func (h *holds) horizonLocked() moment { return h.active.Front().Value.(moment) }
 
+// horizon is horizonLocked, or with no hold a moment to come.
+func (h *holds) horizon() moment {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.active.Len() == 0 {
+		return h.now() + 1
+	}
+	return h.horizonLocked()
+}
+
 // Retire notes the roots in a CBOR value, once that can no longer be read.
 func (s *Store) Retire(value []byte) {
 	roots, _ := RefsIn(value) // Nobody can have decoded a malformed one.

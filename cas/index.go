@@ -98,13 +98,19 @@ func (s *Store) relocate(key *keys.Key, ref Ref) (moved Ref, found bool, err err
 		found = found && moved != ref
 		return found
 	}
-	if !elsewhere() {
-		if s.catchUp(!s.has(ref.hint)); !elsewhere() && s.remote != nil {
-			err = s.learnPacks(key)
-			elsewhere()
-		}
+	if elsewhere() {
+		return moved, true, nil
 	}
-	return moved, found, err
+	if s.catchUp(!s.has(ref.hint)); elsewhere() || s.remote == nil {
+		return moved, found, nil
+	}
+	if !s.remote.mayHave(ref.hint.pack) {
+		err = s.learnForwarded(key, ref.hint.pack)
+	}
+	if err == nil && !elsewhere() {
+		err = s.learnPacks(key, elsewhere)
+	}
+	return moved, found && err == nil, err
 }
 
 // indexLater indexes committed blobs in order, without keeping a snapshot waiting.
@@ -171,7 +177,9 @@ func (s *Store) catchUp(doubted bool) {
 
 func (s *Store) indexPack(id packID, state packState, whole bool, buffer *[]byte) error {
 	key, err := s.ring.Of(state.owner)
-	if err != nil {
+	if errors.Is(err, keys.ErrErased) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	from, name := int64(disk.HeaderSize), packName(state.owner, id)
@@ -209,8 +217,9 @@ func (s *Store) prune(key *keys.Key) error {
 		if entry.Key[0] == catalog.SpaceBlob {
 			return !s.has(decodeLocation(string(entry.Value)))
 		}
-		_, exists := s.state(packID(entry.Key[len(entry.Key)-len(packID{}):]))
-		return !exists
+		id := packID(entry.Key[len(entry.Key)-len(packID{}):])
+		_, exists := s.state(id)
+		return !exists && (s.remote == nil || !s.remote.mayHave(id))
 	}
 	var stale []catalog.Entry
 	flush := func() error {

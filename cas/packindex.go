@@ -4,10 +4,8 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"path"
+	"fmt"
 	"slices"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/loamfs/loam/internal/catalog"
 	"github.com/loamfs/loam/internal/disk"
@@ -27,8 +25,9 @@ const (
 	indexEntrySize = len(blobID{}) + 4 + 4
 	footerSize     = 4 + disk.HeaderSize
 	// likelyIndex holds the index of a pack of whole chunks, so that one request gets it.
-	likelyIndex     = 32 << 10
-	parallelIndexes = 16
+	likelyIndex = 32 << 10
+	// relearnings is how many collections one read may outlast.
+	relearnings = 3
 )
 
 type indexEntry struct {
@@ -45,6 +44,11 @@ func appendPackIndex(out []byte, key *keys.Key, id packID, entries []indexEntry)
 	}
 	box := key.Seal(plain, indexContext(id))
 	return append(binary.BigEndian.AppendUint32(append(out, box...), uint32(len(box))), packIndexFormat.Header()...)
+}
+
+// packIndexBytes returns the size of an index of so many entries.
+func packIndexBytes(entries int) int64 {
+	return int64(entries*indexEntrySize + keys.BoxOverhead + footerSize)
 }
 
 // packIndexSize returns how many of a pack's last bytes are its index, given some of them.
@@ -77,34 +81,68 @@ func decodePackIndex(key *keys.Key, id packID, tail []byte) (entries []indexEntr
 	return entries, nil
 }
 
-// learnPacks reads into the index each of an owner's packs in the bucket that it does not know.
-func (s *Store) learnPacks(key *keys.Key) error {
-	_, err, _ := s.remote.learning.Do(key.Owner.String(), func() (any, error) {
-		readers, ctx := errgroup.WithContext(s.remote.sender.closing)
-		readers.SetLimit(parallelIndexes)
-		listed := objects.Walk(ctx, s.remote.bucket, packsOf(key.Owner), "", func(object objects.Object) error {
-			if _, id, ok := parsePackName(key.Owner.String() + "-" + path.Base(object.Name)); ok && object.Size <= objects.MaxSize {
-				readers.Go(func() error { return s.learnPack(ctx, key, id, object) })
+// learnPacks reads an owner's packs in the bucket into the index, until found reports success.
+func (s *Store) learnPacks(key *keys.Key, found func() bool) error {
+	r, ctx := s.remote, s.remote.sender.closing
+	// The index has one location for each blob, so a pack that has gone may hide a copy in one that is known.
+	for attempt := 0; ; attempt++ {
+		again, absences := attempt > 0, r.absences.Load()
+		_, err, _ := r.learning.Do(fmt.Sprint(key.Owner, again, absences), func() (any, error) {
+			st, err := s.standingOf(key)
+			if err != nil {
+				return nil, err
 			}
-			return ctx.Err()
+			listed, err := s.listPacks(ctx, key, st)
+			if err != nil {
+				return nil, err
+			}
+			return nil, s.learnListed(ctx, key, st, listed, again)
 		})
-		if err := readers.Wait(); err != nil {
-			return nil, err
+		if again && err == nil {
+			r.relearnt.Store(key.Owner, absences)
 		}
-		return nil, listed
-	})
-	if err != nil {
-		return unreachable(err)
+		if last, _ := r.relearnt.LoadOrStore(key.Owner, uint64(0)); err != nil || found() || last == r.absences.Load() || attempt == relearnings {
+			return err
+		}
 	}
-	return nil
 }
 
-func (s *Store) learnPack(ctx context.Context, key *keys.Key, id packID, object objects.Object) error {
-	s.remote.absent.Delete(id)
+// learnListed reads into the index the packs that it does not know, or again all.
+func (s *Store) learnListed(ctx context.Context, key *keys.Key, st *standing, listed map[packID]objects.Object, again bool) error {
+	readers, ctx := inParallel(ctx)
+	for id, object := range listed {
+		if !st.dropped[id] {
+			s.remote.absent.Delete(id)
+			readers.Go(func() error { return s.learnPack(ctx, key, id, object, again) })
+		}
+	}
+	return readers.Wait()
+}
+
+func (s *Store) learnPack(ctx context.Context, key *keys.Key, id packID, object objects.Object, again bool) error {
 	learnt := packEntry(key.Owner, id, object.Size)
-	if known, _ := s.index.Get(key, learnt.Key); slices.Equal(known, learnt.Value) || !s.isSent(id) {
+	if known, _ := s.index.Get(key, learnt.Key); !again && slices.Equal(known, learnt.Value) || !s.isSent(id) {
 		return nil
 	}
+	index, err := s.readPackIndex(ctx, key, id, object)
+	switch {
+	case errors.Is(err, objects.ErrMissing):
+		s.remote.noteAbsent(id) // A collection has just dropped it.
+		return nil
+	case errors.Is(err, fault.Damaged):
+		s.log.Error("cannot index a pack", "pack", s.remote.bucket.URL(object.Name), "error", err)
+		return nil
+	case err != nil:
+		return unreachable(err)
+	}
+	entries := make([]catalog.Entry, 0, len(index)+1)
+	for _, entry := range index {
+		entries = append(entries, blobEntry(Ref{Name{key.Owner, entry.id}, location{id, entry.offset, entry.length}}))
+	}
+	return s.apply(key, append(entries, learnt))
+}
+
+func (s *Store) readPackIndex(ctx context.Context, key *keys.Key, id packID, object objects.Object) ([]indexEntry, error) {
 	readTail := func(length int64) ([]byte, error) {
 		tail := make([]byte, min(length, object.Size))
 		count, err := s.remote.bucket.Read(ctx, object.Name, object.Size-int64(len(tail)), tail)
@@ -114,19 +152,8 @@ func (s *Store) learnPack(ctx context.Context, key *keys.Key, id packID, object 
 	if size, _ := packIndexSize(id, tail); size > likelyIndex {
 		tail, err = readTail(size)
 	}
-	var index []indexEntry
-	if err == nil {
-		index, err = decodePackIndex(key, id, tail)
+	if err != nil {
+		return nil, err
 	}
-	if errors.Is(err, fault.Damaged) || errors.Is(err, objects.ErrMissing) {
-		s.log.Error("cannot index a pack", "pack", s.remote.bucket.URL(object.Name), "error", err)
-		return nil
-	} else if err != nil {
-		return err
-	}
-	entries := make([]catalog.Entry, 0, len(index)+1)
-	for _, entry := range index {
-		entries = append(entries, blobEntry(Ref{Name{key.Owner, entry.id}, location{id, entry.offset, entry.length}}))
-	}
-	return s.apply(key, append(entries, learnt))
+	return decodePackIndex(key, id, tail)
 }

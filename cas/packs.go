@@ -1,6 +1,7 @@
 package cas
 
 import (
+	"cmp"
 	"encoding/hex"
 	"math"
 	"slices"
@@ -26,12 +27,16 @@ type packState struct {
 
 func packName(owner keys.Owner, id packID) string { return owner.String() + "-" + id.String() }
 
+func parsePackID(text string) (id packID, ok bool) {
+	decoded, _ := hex.DecodeString(text)
+	copy(id[:], decoded)
+	return id, text == id.String()
+}
+
 func parsePackName(name string) (keys.Owner, packID, bool) {
-	var id packID
 	ownerHex, idHex, _ := strings.Cut(name, "-")
 	owner, _ := strconv.ParseUint(ownerHex, 16, 64)
-	decoded, _ := hex.DecodeString(idHex)
-	copy(id[:], decoded)
+	id, _ := parsePackID(idHex)
 	return keys.Owner(owner), id, name == packName(keys.Owner(owner), id)
 }
 
@@ -128,8 +133,12 @@ func (s *Store) remove(id packID) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.closeReaderLocked(id)
+	if s.closeReaderLocked(id); s.remote != nil {
+		s.remote.used[id] = cmp.Or(s.packs[id], &state).used
+	}
 	delete(s.packs, id)
-	s.stored.Add(-state.size)
+	if state.size != unknownSize {
+		s.stored.Add(-state.size)
+	}
 	return nil
 }

@@ -51,9 +51,11 @@ func (s *Store) prefetch(ctx context.Context, refs []Ref, widen func(objects.Ran
 	return s.remote.cache.Prefetch(ctx, ranges)
 }
 
+func readsOf(owner keys.Owner) string { return "reads/" + owner.String() + "/" }
+
 func readsName(key *keys.Key, reader string) string {
 	token := key.Blind(readsFormat.Magic, reader)
-	return "reads/" + key.Owner.String() + "/" + hex.EncodeToString(token[:])
+	return readsOf(key.Owner) + hex.EncodeToString(token[:])
 }
 
 // SaveReads puts in the bucket, in the background, what a reader may want next time. It is lost in an outage.
@@ -62,7 +64,7 @@ func (s *Store) SaveReads(key *keys.Key, reader string, reads []byte) {
 	object := append(readsFormat.Header(), key.Seal(reads, []byte(name))...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if x.closing.Err() == nil {
+	if x.closing.Err() == nil && !key.Erased() {
 		x.running.Go(func() {
 			ctx, cancel := context.WithTimeout(context.Background(), saveLimit)
 			defer cancel()

@@ -1,13 +1,16 @@
 package cas
 
 import (
+	"context"
 	"errors"
 	"io"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/maypok86/otter/v2"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/loamfs/loam/internal/catalog"
@@ -17,8 +20,11 @@ import (
 	"github.com/loamfs/loam/internal/objects"
 )
 
-// rememberedChunks is how many chunks that were read from the bucket deduplication can find.
-const rememberedChunks = 100_000
+const (
+	// rememberedChunks is how many chunks that were read from the bucket deduplication can find.
+	rememberedChunks = 100_000
+	parallelRequests = 16
+)
 
 // Remote gives a store a bucket. A pack then stays in the store's own directory
 // only until the bucket has it, so that nothing unsent is ever in the cache.
@@ -27,6 +33,7 @@ type Remote struct {
 	// Dir is the cache's own directory, on the same filesystem as the packs.
 	Dir        disk.Dir
 	CacheBytes int64
+	Drops      Drops
 }
 
 type remote struct {
@@ -37,7 +44,15 @@ type remote struct {
 	// read has what the index lacks of other hosts' packs, so that saving a file again sends only what changed.
 	read     *otter.Cache[Name, location]
 	absent   sync.Map // of the packIDs that hints name and the bucket lacks
+	absences atomic.Uint64
 	learning singleflight.Group
+	relearnt sync.Map // by owner: absences, as of when all its packs' indexes were last read again
+
+	drops     Drops
+	standings sync.Map // by owner
+	// These are a packState's fields of those names, for packs that have been sent. The store's mu guards them.
+	used      map[packID]moment
+	condemned map[packID]bool
 }
 
 // OpenWithRemote is Open for a home with a bucket. It makes no request, and starts to send the packs that are in dir.
@@ -46,10 +61,10 @@ func OpenWithRemote(dir disk.Dir, ring *keys.Ring, index *catalog.Catalog, log *
 	if err != nil {
 		return nil, err
 	}
-	s, err := open(dir, ring, index, log, &remote{bucket: with.Objects, cache: cache, read: otter.Must(&otter.Options[Name, location]{
-		MaximumSize: rememberedChunks,
-		Executor:    func(upkeep func()) { upkeep() },
-	})})
+	s, err := open(dir, ring, index, log, &remote{
+		bucket: with.Objects, cache: cache, drops: with.Drops, used: map[packID]moment{}, condemned: map[packID]bool{},
+		read: otter.Must(&otter.Options[Name, location]{MaximumSize: rememberedChunks, Executor: func(upkeep func()) { upkeep() }}),
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -87,7 +102,9 @@ func (s *Store) RemoteStatus() (status RemoteStatus) {
 	return status
 }
 
-func packsOf(owner keys.Owner) string { return "packs/" + owner.String() + "/" }
+const packsPrefix = "packs/"
+
+func packsOf(owner keys.Owner) string { return packsPrefix + owner.String() + "/" }
 
 func objectName(owner keys.Owner, id packID) string { return packsOf(owner) + id.String() }
 
@@ -114,6 +131,12 @@ func (r *remote) mayHave(id packID) bool {
 	return !absent
 }
 
+func (r *remote) noteAbsent(id packID) {
+	if _, known := r.absent.Swap(id, true); !known {
+		r.absences.Add(1)
+	}
+}
+
 // where names a pack in messages.
 func (s *Store) where(ref Ref) string {
 	if s.isSent(ref.hint.pack) {
@@ -126,7 +149,7 @@ func (s *Store) where(ref Ref) string {
 func (r *remote) readPack(ref Ref, out []byte) error {
 	err := r.cache.Read(objectName(ref.owner, ref.hint.pack), int64(ref.hint.offset), out)
 	if errors.Is(err, objects.ErrMissing) {
-		r.absent.Store(ref.hint.pack, true)
+		r.noteAbsent(ref.hint.pack)
 		return io.EOF
 	}
 	if err == nil || errors.Is(err, io.EOF) {
@@ -147,11 +170,18 @@ func (s *Store) findCopy(key *keys.Key, id blobID) (Ref, bool) {
 	if s.remote == nil {
 		return ref, false
 	}
-	if found && s.remote.cache.Has(ref.inBucket()) {
+	if found && s.useSent(key, ref) {
 		return ref, true
 	}
 	ref.hint, found = s.remote.read.GetIfPresent(ref.Name)
-	return ref, found && s.remote.cache.Has(ref.inBucket())
+	return ref, found && s.useSent(key, ref)
+}
+
+// inParallel returns a group for requests to the bucket.
+func inParallel(ctx context.Context) (*errgroup.Group, context.Context) {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(parallelRequests)
+	return group, ctx
 }
 
 func (s *Store) noteRead(parts []Part) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -57,6 +58,8 @@ func (s *Store) startSending() {
 	x.running.Go(func() {
 		for before, tick := time.Now(), time.Tick(sendInterval); ; {
 			s.mu.Lock()
+			horizon := s.holds.horizon()
+			maps.DeleteFunc(s.remote.used, func(_ packID, at moment) bool { return at < horizon })
 			for id, pack := range x.unsent {
 				if pack.since.Before(before) {
 					s.queueLocked(id)
@@ -170,11 +173,14 @@ func (s *Store) sendQueued() {
 
 // send uploads a pack with its index, and only then moves it to the cache. After a crash in between, it is sent again.
 func (s *Store) send(ctx context.Context, id packID, buffer *[]byte) error {
-	if err := s.finish(id); err != nil {
-		return err
-	}
+	err := s.finish(id)
 	s.catchUp(false)
 	state, _ := s.state(id)
+	if s.ring.Erased(state.owner) && state.writer == nil {
+		return s.discard(id)
+	} else if err != nil {
+		return err
+	}
 	name := packName(state.owner, id)
 	key, err := s.ring.Of(state.owner)
 	if err != nil {
@@ -203,16 +209,23 @@ func (s *Store) send(ctx context.Context, id packID, buffer *[]byte) error {
 
 // finish ends a pack's growth. If a Writer has it, that commits early what it has put there.
 func (s *Store) finish(id packID) error {
+	if writer := s.stopWriting(id); writer != nil {
+		return writer.letGo(id)
+	}
+	return nil
+}
+
+// stopWriting keeps any further Writer from taking a pack, and returns the one that has it.
+func (s *Store) stopWriting(id packID) *Writer {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	state := s.packs[id]
-	state.finished = true
-	s.stopGrowthLocked(state.owner, id)
-	writer := state.writer
-	s.mu.Unlock()
-	if writer == nil {
+	if state == nil {
 		return nil
 	}
-	return writer.letGo(id)
+	state.finished = true
+	s.stopGrowthLocked(state.owner, id)
+	return state.writer
 }
 
 // readForUpload returns a pack without its padding, and its sound entries. Damaged bytes go too, as they are.

@@ -113,7 +113,7 @@ func (s *Store) move(key *keys.Key, from packID, entries []extent) error {
 			_, err = out.add(id, entry)
 		}
 		if err != nil {
-			return fmt.Errorf("repack %s: %w", s.dir.Path(packName(key.Owner, from)), err)
+			return fmt.Errorf("repack %s: %w", s.where(Ref{Name{owner: key.Owner}, location{pack: from}}), err)
 		}
 	}
 	defer s.awaitIndex()

@@ -117,6 +117,9 @@ func (w *Writer) add(id blobID, entry []byte) (Ref, error) {
 }
 
 func (w *Writer) appendLocked(id blobID, entry []byte) (ref Ref, err error) {
+	if w.key.Erased() {
+		return ref, keys.ErrErased
+	}
 	if w.pack == nil {
 		if w.pack, err = w.takePack(); err != nil {
 			return ref, err

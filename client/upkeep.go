@@ -8,7 +8,7 @@ import (
 // CollectRequest asks for the space that nothing needs to be freed, for every tenant.
 type CollectRequest struct {
 	DryRun bool   `json:"dry_run,omitempty" doc:"Give the plan and change nothing."`
-	Grace  string `json:"grace,omitempty" doc:"Spare the packs that were written to this recently, such as 1h or 7d. The default is 0s."`
+	Grace  string `json:"grace,omitempty" doc:"Spare the packs that were written to this recently, such as 1h or 7d, and the owners that a host heard from this recently holds. The default is 0s, and 24h with a bucket."`
 }
 
 // Collected is what a collection did, or in a dry run would do.
@@ -20,7 +20,17 @@ type Collected struct {
 	SparedBytes  int64           `json:"spared_bytes" doc:"What seems dead in packs that are within the grace, or that work under way is using."`
 	LiveBytes    int64           `json:"live_bytes" doc:"What is alive in all packs."`
 	LogicalBytes int64           `json:"logical_bytes" doc:"The files of every sandbox, drive and snapshot, as if they shared nothing."`
-	StoredBytes  int64           `json:"stored_bytes" doc:"The size of all packs afterwards; in a dry run, now."`
+	StoredBytes  int64           `json:"stored_bytes" doc:"The size of all packs on this host afterwards; in a dry run, now."`
+	BucketBytes  int64           `json:"bucket_bytes" doc:"The same for the bucket. Zero for a home with no remote."`
+	RecordBytes  int64           `json:"record_bytes" doc:"What is freed of records, besides freed_bytes."`
+	Skipped      []SkippedOwner  `json:"skipped" doc:"The owners whose dead bytes stay in the bucket because another host is using them."`
+}
+
+// SkippedOwner is a user, or with none a tenant, that a collection left alone.
+type SkippedOwner struct {
+	Tenant string `json:"tenant"`
+	User   string `json:"user,omitempty"`
+	Reason string `json:"reason"`
 }
 
 // CollectedPack is one pack that is dropped, after its live bytes have been moved.

@@ -21,8 +21,16 @@ const receiptLife = 24 * time.Hour
 // CollectOptions configure a collection.
 type CollectOptions struct {
 	DryRun bool
-	// Grace spares the packs that were written to this recently. Safety does not depend on it.
+	// Grace spares the packs that were written to this recently, and the owners of hosts that were heard from.
 	Grace time.Duration
+}
+
+// DefaultGrace gives the other hosts of a bucket a day to come back with what they have yet to send.
+func (l *Library) DefaultGrace() time.Duration {
+	if l.remote == nil {
+		return 0
+	}
+	return 24 * time.Hour
 }
 
 // Collected is the result of a collection.
@@ -31,6 +39,11 @@ type Collected struct {
 	cas.Plan
 	// LogicalBytes is in the files of every live volume and snapshot, as if they shared nothing.
 	LogicalBytes int64
+	// RecordBytes is what streams have given up.
+	RecordBytes int64
+	// BucketBytes is the size of the bucket's packs before the steps.
+	BucketBytes int64
+	Skipped     []Skipped
 }
 
 // collection is the state of one Collect.
@@ -44,9 +57,6 @@ type collection struct {
 // Collect frees the blobs that nothing needs, while all other work goes on. Any
 // failure in finding out what is needed ends it before anything is changed.
 func (l *Library) Collect(ctx context.Context, options CollectOptions) (Collected, error) {
-	if l.remote != nil {
-		return Collected{}, fault.Refused.Errorf("a home with a remote cannot be collected: other hosts may need what is in the bucket, and the cache here keeps to --cache-size by itself")
-	}
 	end, err := l.beginUpkeep(ctx)
 	if err != nil {
 		return Collected{}, err
@@ -56,6 +66,14 @@ func (l *Library) Collect(ctx context.Context, options CollectOptions) (Collecte
 	l.home.UseReserve()
 	if err := l.SealAll(); err != nil {
 		l.options.Log.Warn("cannot seal before collecting", "error", err)
+	}
+	if !options.DryRun {
+		if err := cmp.Or(l.hearErasures(), l.purge(ctx)); err != nil {
+			return Collected{}, err
+		}
+	}
+	if l.remote != nil {
+		return l.collectBucket(ctx, options)
 	}
 	c := &collection{library: l, sweep: l.blobs.BeginSweep()}
 	defer c.sweep.End()
@@ -74,11 +92,16 @@ func (l *Library) Collect(ctx context.Context, options CollectOptions) (Collecte
 		err = l.removeLeftovers(left)
 		done, sweepErr := c.sweep.Run(ctx, plan)
 		plan.Steps, err = done, cmp.Or(sweepErr, err)
-		for _, forget := range c.expired {
-			err = cmp.Or(err, forget())
-		}
+		err = cmp.Or(err, c.forgetExpired())
 	}
-	return Collected{plan, c.logical}, explainDamage(err)
+	return Collected{Plan: plan, LogicalBytes: c.logical}, explainDamage(err)
+}
+
+func (c *collection) forgetExpired() (err error) {
+	for _, forget := range c.expired {
+		err = cmp.Or(err, forget())
+	}
+	return err
 }
 
 func explainDamage(err error) error {
@@ -120,7 +143,8 @@ func (c *collection) mark(ctx context.Context, held *holding) error {
 
 func (c *collection) markRoots(ctx context.Context, roots []cas.Ref) error {
 	for _, root := range roots {
-		if err := c.library.store.Mark(ctx, c.sweep, root); err != nil {
+		// A view or a hold may outlast its owner. A tree of any other owner's has none of that one's blobs.
+		if err := c.library.store.Mark(ctx, c.sweep, root); err != nil && !c.library.ring.Erased(root.Owner()) {
 			return err
 		}
 	}
@@ -157,9 +181,9 @@ func (c *collection) noteExpired(held *holding) {
 		}
 		c.expired = append(c.expired, func() error {
 			if !isHistory {
-				return book.Update(forget)
+				return book.Share(forget)
 			}
-			if err := c.library.amend(id, forget); !errors.Is(err, fault.NotFound) {
+			if err := c.library.amend(id, forget); !errors.Is(err, fault.NotFound) && !errors.Is(err, fault.Conflict) { // A replica's wait for a holder.
 				return err
 			}
 			return nil

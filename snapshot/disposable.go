@@ -3,7 +3,7 @@ package snapshot
 import "cmp"
 
 // Disposable histories have a list of their own, so that a start need not look at every other.
-const tableDisposable = "history disposable" // by id: the name
+const tableDisposable = "history disposable" // by id: the id
 
 // Disposables describes this host's disposable histories, and perhaps a few others.
 // What cannot be read does not hide the rest.
@@ -20,11 +20,11 @@ func (l *Library) disposablesOf(tenant string) (infos []Info, err error) {
 	if l.remote != nil {
 		return l.Own(tenant) // The list has other hosts' too.
 	}
-	names, err := Facts[Name](l.FindLedger(tenant, ""), tableDisposable, "")
-	for _, name := range names {
-		if info, failure := l.Stat(name); failure == nil {
+	ids, err := Facts[ID](l.FindLedger(tenant, ""), tableDisposable, "")
+	for _, id := range ids {
+		if info, failure := l.statID(id); failure == nil {
 			infos = append(infos, info)
-		} else {
+		} else if !l.IsErased(id) {
 			err = failure
 		}
 	}
@@ -33,7 +33,7 @@ func (l *Library) disposablesOf(tenant string) (infos []Info, err error) {
 
 // Retain takes the history off the list of Disposables.
 func (h *History) Retain() error {
-	return h.library.FindLedger(h.key.Tenant, "").Update(func(tx *LedgerTx) error {
+	return h.library.current(h.library.ring.TenantOf(h.key)).Update(func(tx *LedgerTx) error {
 		tx.Delete(tableDisposable, "", string(h.id))
 		return nil
 	})

@@ -25,7 +25,7 @@ func (h *History) fenceLedgers(after cluster.Stamp) error {
 		return nil
 	}
 	l := h.library
-	return inParallel([]*keys.Key{h.key, l.ring.Find(h.key.Tenant, "")}, func(owner *keys.Key) error {
+	return inParallel([]*keys.Key{h.key, l.ring.TenantOf(h.key)}, func(owner *keys.Key) error {
 		return l.ledgerOf(owner).Update(func(tx *LedgerTx) error {
 			var standing fence
 			_, err := tx.Get(tableFence, "", string(h.id), &standing)

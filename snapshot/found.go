@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -15,7 +16,7 @@ func (l *Library) found() error {
 	l.options.Log.Info("uploading this home to its remote")
 	err := l.ring.DepositAll()
 	if err == nil {
-		err = l.flush()
+		err = cmp.Or(l.remote.Erase(l.ring.ErasedOwners()), l.flush())
 	}
 	if err == nil {
 		err = inParallel(l.ring.All(), func(key *keys.Key) error {
@@ -73,7 +74,7 @@ func (l *Library) foundHistories(tenant *keys.Key) error {
 func (h *History) becomeBranch() error {
 	l, name := h.library, h.Info().Name
 	group, key := l.filing(name)
-	err := l.ledgerOf(l.ring.Find(name.Tenant, "")).Update(func(tx *LedgerTx) error {
+	err := l.ledgerOf(l.ring.TenantOf(h.key)).Update(func(tx *LedgerTx) error {
 		tx.Delete(tableName, string(name.Kind), name.Name)
 		tx.Put(tableName, group, key, h.id)
 		return nil

@@ -101,7 +101,7 @@ func (h *History) acquire() error {
 // Release ends an Acquire. The last one seals, so that an unused history has no journal.
 func (h *History) Release() {
 	if h.acquired.Add(-1) == 0 {
-		if err := h.seal(); err != nil {
+		if err := h.seal(); err != nil && !h.key.Erased() {
 			h.library.options.Log.Error("cannot seal, so the journal stays", "history", h.id, "error", err)
 		}
 	}
@@ -231,7 +231,7 @@ func (h *History) checkOpenLocked() error {
 
 func (h *History) volumeID(path string) string {
 	token := h.key.Blind("volume", string(h.id), path)
-	return hex.EncodeToString(token[:])
+	return h.key.Owner.String() + hex.EncodeToString(token[:])
 }
 
 func (h *History) openVolumesLocked() error {

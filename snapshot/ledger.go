@@ -12,8 +12,9 @@ import (
 // Ledger is an owner's own stream, for the facts that outlive any one history.
 // A tenant's also holds the names of its histories.
 type Ledger struct {
-	book *catalog.Book
-	key  *keys.Key
+	library *Library
+	book    *catalog.Book
+	key     *keys.Key
 }
 
 // LedgerTx gathers the changes of one record.
@@ -50,6 +51,12 @@ func (l *Library) OwnerLedger(tenant string, id ID) (*Ledger, error) {
 // User returns whose the ledger is. It is empty for a tenant's.
 func (l *Ledger) User() string { return l.key.User }
 
+// Owns reports whether an id leads to the ledger through OwnerLedger.
+func (l *Ledger) Owns(id ID) bool {
+	_, owner, err := id.stream()
+	return err == nil && owner == l.key.Owner
+}
+
 // NewID returns an id that leads back to the ledger through OwnerLedger.
 func (l *Ledger) NewID() ID { return newHistoryID(l.key.Owner) }
 
@@ -63,19 +70,18 @@ func (l *Library) SigningKey(tenant string) (ed25519.PrivateKey, error) {
 }
 
 func (l *Library) ledgerOf(key *keys.Key) *Ledger {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.ledgers[key.Owner] == nil {
+	ledger, known := l.ledgers.Load(key.Owner)
+	if !known {
 		var stream catalog.StreamID
 		binary.BigEndian.PutUint64(stream[:], uint64(key.Owner))
-		l.ledgers[key.Owner] = &Ledger{l.index.Book(key, stream), key}
+		ledger, _ = l.ledgers.LoadOrStore(key.Owner, &Ledger{l, l.index.Book(key, stream), key})
 	}
-	return l.ledgers[key.Owner]
+	return ledger.(*Ledger)
 }
 
 // Update runs change alone, and makes what it did durable as one record. With a remote it waits
 // for the bucket, and runs change again if another host was quicker, so change must start afresh.
-func (l *Ledger) Update(change func(*LedgerTx) error) error { return l.book.Share(change) }
+func (l *Ledger) Update(change func(*LedgerTx) error) error { return l.library.publish(l, nil, change) }
 
 // Refresh takes in what other hosts have added since the request began.
 func (l *Ledger) Refresh() error { return l.book.Refresh() }

@@ -38,6 +38,7 @@ type Options struct {
 // Library is everything that one home stores. It is safe for concurrent use.
 type Library struct {
 	options  Options
+	streams  disk.Dir
 	journals disk.Dir
 	ring     *keys.Ring
 	index    *catalog.Catalog
@@ -50,6 +51,10 @@ type Library struct {
 	views    sync.Map      // the root of each view, by a weak pointer to it
 	upkeep   chan struct{} // holds a token while a collection or a check runs
 
+	endUse       func()        // of erased histories
+	suspicion    chan struct{} // that another host has erased an owner
+	stopWatching func()
+
 	consulted consulted
 	commits   atomic.Uint64 // of all histories
 
@@ -59,7 +64,8 @@ type Library struct {
 
 	mu        sync.Mutex
 	histories map[ID]*History
-	ledgers   map[keys.Owner]*Ledger
+
+	ledgers sync.Map // by owner
 }
 
 // Open opens a home's store, which it makes if need be.
@@ -68,8 +74,8 @@ func Open(home string, options Options) (*Library, error) {
 		options.Log = slog.Default()
 	}
 	l := &Library{
-		options: options, home: disk.On(options.Device, home), upkeep: make(chan struct{}, 1),
-		accounts: map[keys.Owner]*store.Account{}, histories: map[ID]*History{}, ledgers: map[keys.Owner]*Ledger{},
+		options: options, home: disk.On(options.Device, home), upkeep: make(chan struct{}, 1), suspicion: make(chan struct{}, 1),
+		accounts: map[keys.Owner]*store.Account{}, histories: map[ID]*History{},
 	}
 	if err := l.open(l.home); err != nil {
 		return nil, errors.Join(err, l.Close())
@@ -84,20 +90,20 @@ func (l *Library) open(home disk.Dir) error {
 	}
 	l.closers = append(l.closers, lock.Close)
 	home.KeepReserve()
-	var packs, streams disk.Dir
-	for name, dir := range map[string]*disk.Dir{"keys": &l.keys, "packs": &packs, "streams": &streams, "journal": &l.journals} {
+	var packs disk.Dir
+	for name, dir := range map[string]*disk.Dir{"keys": &l.keys, "packs": &packs, "streams": &l.streams, "journal": &l.journals} {
 		if *dir, err = home.Sub(name); err != nil {
 			return err
 		}
 	}
-	stored, err := streams.Names()
+	stored, err := l.streams.Names()
 	if err != nil {
 		return err
 	}
 	if err := l.openKeys(len(stored) == 0); err != nil {
 		return err
 	}
-	if l.index, err = catalog.Open(home.Path("index"), streams, l.options.Log); err != nil {
+	if l.index, err = catalog.Open(home.Path("index"), l.streams, l.options.Log); err != nil {
 		return err
 	}
 	l.closers = append(l.closers, l.index.Close)
@@ -129,6 +135,9 @@ func (l *Library) Close() (err error) {
 		l.remote.Close()
 		l.remote.running.Wait()
 	}
+	if l.stopWatching != nil {
+		l.stopWatching()
+	}
 	if l.closers != nil {
 		l.upkeep <- struct{}{} // For good: a collection would take a closed history for a removed one.
 	}
@@ -137,8 +146,8 @@ func (l *Library) Close() (err error) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for _, ledger := range l.ledgers {
-		err = errors.Join(err, ledger.book.Close())
+	for _, ledger := range l.ledgers.Range {
+		err = errors.Join(err, ledger.(*Ledger).book.Close())
 	}
 	for _, closer := range slices.Backward(l.closers) {
 		err = errors.Join(err, closer())
@@ -206,6 +215,6 @@ func (l *Library) adopt(out *cas.Writer, key *keys.Key, state store.State) (stor
 		}
 		return empty.Finish()
 	}
-	tenant := l.ring.Find(key.Tenant, "")
+	tenant := l.ring.TenantOf(key)
 	return l.store.Transfer(out, state, func(owner keys.Owner) bool { return owner == key.Owner || owner == tenant.Owner })
 }

@@ -13,7 +13,11 @@ func (l *Library) Ledgers() (all []*Ledger) {
 // Lineages returns those of a ledger's owner that have a history. It reads one instant of the
 // tenant's ledger, so a fork whose origin is removed meanwhile cannot hide a lineage, as it could from List.
 func (l *Library) Lineages(of *Ledger) (map[ID]bool, error) {
-	births, err := Facts[birth](l.ledgerOf(l.ring.Find(of.key.Tenant, "")), tableBirth, "")
+	tenant := l.ledgerOf(l.ring.TenantOf(of.key))
+	if err := tenant.Refresh(); err != nil {
+		return nil, err
+	}
+	births, err := Facts[birth](tenant, tableBirth, "")
 	living := map[ID]bool{}
 	for i := 0; i < len(births) && err == nil; i++ {
 		var owner keys.Owner

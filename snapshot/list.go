@@ -40,7 +40,7 @@ func (l *Library) List(tenant string) ([]Info, error) {
 
 // listOf is List for a tenant, or for one of its users.
 func (l *Library) listOf(owner *keys.Key) (infos []Info, err error) {
-	births, err := Facts[birth](l.current(l.ring.Find(owner.Tenant, "")), tableBirth, "")
+	births, err := Facts[birth](l.current(l.ring.TenantOf(owner)), tableBirth, "")
 	if err != nil {
 		return nil, err
 	}

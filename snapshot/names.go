@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/loamfs/loam/cas"
-	"github.com/loamfs/loam/internal/catalog"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/journal"
 	"github.com/loamfs/loam/internal/keys"
@@ -20,11 +19,8 @@ const (
 	tableBirth = "history birth" // by id: a birth
 )
 
-// birth holds the first head under the owner's key, so that erasing a user leaves nothing readable with the tenant.
-type birth struct {
-	ID     ID     `cbor:"1,keyasint"`
-	Sealed []byte `cbor:"2,keyasint"`
-}
+// birth holds the first head.
+type birth Box
 
 // Spec describes a history to make.
 type Spec struct {
@@ -45,12 +41,17 @@ type Spec struct {
 
 	// rescuedFrom is the origin, if that is of a history that another host has taken over. Volumes has changed since.
 	rescuedFrom *Snapshot
+	rescued     bool
 }
 
 func (n Name) missing() error { return fault.NotFound.Errorf("there is no %s %q", n.Kind, n.Name) }
 
 func (n Name) taken() error {
 	return fault.Conflict.Errorf("%s %q exists already: choose another name", n.Kind, n.Name)
+}
+
+func errRemoved(id ID) error {
+	return fault.NotFound.Errorf("sandbox or drive %s has been removed", id)
 }
 
 // ErrInUse refuses to remove a history that is open on this host.
@@ -66,7 +67,7 @@ func (l *Library) Create(specs ...Spec) error {
 	if err != nil {
 		return err
 	}
-	births, copies := make([]birth, len(specs)), map[adoption]store.State{}
+	births, heads, copies := make([]birth, len(specs)), make([]head, len(specs)), map[adoption]store.State{}
 	for i, spec := range specs {
 		if spec.Name.Tenant != tenant.Tenant {
 			return errors.New("histories of different tenants cannot be made at once")
@@ -75,7 +76,7 @@ func (l *Library) Create(specs ...Spec) error {
 		if _, err := l.find(spec.Name); err == nil {
 			return spec.Name.taken()
 		}
-		if births[i], err = l.prepare(spec, copies); err != nil {
+		if births[i], err = l.prepare(spec, copies, &heads[i]); err != nil {
 			return err
 		}
 	}
@@ -83,6 +84,11 @@ func (l *Library) Create(specs ...Spec) error {
 		if err := l.sendOrigins(specs); err != nil {
 			return err
 		}
+	}
+	boxed, done, err := l.cargoOf(specs, heads)
+	defer done()
+	if err != nil {
+		return err
 	}
 	if err := l.lockNaming(); err != nil {
 		return err
@@ -92,8 +98,13 @@ func (l *Library) Create(specs ...Spec) error {
 	if err != nil {
 		return err
 	}
-	err = l.ledgerOf(tenant).Update(func(tx *LedgerTx) error {
+	err = l.publish(l.ledgerOf(tenant), boxed, func(tx *LedgerTx) error {
 		for i, spec := range specs {
+			_, owner, _ := births[i].ID.stream()
+			if erased, err := tx.Get(tableErased, "", owner.String(), new(bool)); err != nil || erased || l.ring.Erased(owner) {
+				l.suspectErasure()
+				return cmp.Or(err, errJustErased)
+			}
 			group, key := l.filing(spec.Name)
 			if taken, err := tx.Get(tableName, group, key, new(ID)); err != nil || taken {
 				return cmp.Or(err, spec.Name.taken())
@@ -101,7 +112,7 @@ func (l *Library) Create(specs ...Spec) error {
 			tx.Put(tableName, group, key, births[i].ID)
 			tx.Put(tableBirth, "", string(births[i].ID), births[i])
 			if spec.Disposable {
-				tx.Put(tableDisposable, "", string(births[i].ID), spec.Name)
+				tx.Put(tableDisposable, "", string(births[i].ID), births[i].ID)
 			}
 			spec.Once.Note(tx, spec.Outcome)
 		}
@@ -127,7 +138,7 @@ type adoption struct {
 	state store.State
 }
 
-func (l *Library) prepare(spec Spec, copies map[adoption]store.State) (birth, error) {
+func (l *Library) prepare(spec Spec, copies map[adoption]store.State, first *head) (birth, error) {
 	key, err := l.ownerKey(spec.Name.Tenant, spec.User)
 	if err != nil {
 		return birth{}, err
@@ -156,12 +167,12 @@ func (l *Library) prepare(spec Spec, copies map[adoption]store.State) (birth, er
 	if err != nil {
 		return birth{}, err
 	}
-	first := head{Info: info, Parent: spec.Origin, Unsaved: true, Descent: from}
-	if err := l.branchOff(&first); err != nil {
+	*first = head{Info: info, Parent: spec.Origin, Unsaved: true, Descent: from}
+	if err := l.branchOff(first); err != nil {
 		return birth{}, err
 	}
-	encoded, err := catalog.Marshal(first)
-	return birth{info.ID, key.Seal(encoded, []byte(info.ID))}, err
+	b, err := box(key, info.ID, first)
+	return birth(b), err
 }
 
 func (l *Library) find(name Name) (id ID, err error) {
@@ -183,23 +194,20 @@ func (l *Library) find(name Name) (id ID, err error) {
 // firstHead returns the head that a history was made with, or fault.NotFound once it is removed.
 func (l *Library) firstHead(key *keys.Key, id ID) (first head, err error) {
 	var b birth
-	tenant := l.ring.Find(key.Tenant, "")
+	tenant := l.ring.TenantOf(key)
 	found, err := l.ledgerOf(tenant).Get(tableBirth, "", string(id), &b)
 	if err == nil && !found && l.remote != nil {
 		found, err = l.current(tenant).Get(tableBirth, "", string(id), &b)
 	}
 	if err != nil || !found {
-		return first, cmp.Or(err, fault.NotFound.Errorf("sandbox or drive %s has been removed", id))
+		return first, cmp.Or(err, errRemoved(id))
 	}
 	return b.open(key)
 }
 
 func (b birth) open(key *keys.Key) (first head, err error) {
-	encoded, ok := key.Unseal(b.Sealed, []byte(b.ID))
-	if !ok {
-		return first, fault.Damaged.Errorf("the first record of %s is damaged", b.ID)
-	}
-	return first, catalog.Unmarshal(encoded, &first)
+	err = Box(b).unbox(key, &first)
+	return first, err
 }
 
 // Remove deletes a history with its snapshots. Its forks go on, and its blobs stay in their packs.
@@ -237,7 +245,7 @@ func (l *Library) RemoveOnce(name Name, once Once, outcome any) error {
 	if h.acquired.Load() > 0 {
 		return ErrInUse
 	}
-	err = l.ledgerOf(l.ring.Find(name.Tenant, "")).Update(func(tx *LedgerTx) error {
+	err = l.ledgerOf(l.ring.TenantOf(h.key)).Update(func(tx *LedgerTx) error {
 		// Another host may have removed it, and given the name to another.
 		if found, err := tx.Get(tableBirth, "", string(id), new(birth)); err != nil || !found {
 			return cmp.Or(err, name.missing())

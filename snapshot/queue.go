@@ -22,6 +22,7 @@ func (l *Library) FinishQueued() error {
 		return err
 	}
 	defer r.finishing.Unlock()
+	defer l.Hold()()
 	r.mu.Lock()
 	queued := maps.Clone(r.queued)
 	r.mu.Unlock()

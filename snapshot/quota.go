@@ -33,7 +33,7 @@ func (l *Library) accountsOf(key *keys.Key) ([]*store.Account, error) {
 // accountsLocked returns the quotas that an owner's volumes count against. An
 // account starts from the recorded states, before any volume that counts against it is open.
 func (l *Library) accountsLocked(key *keys.Key) (accounts []*store.Account, err error) {
-	limits := map[*keys.Key]int64{l.ring.Find(key.Tenant, ""): l.options.TenantQuota}
+	limits := map[*keys.Key]int64{l.ring.TenantOf(key): l.options.TenantQuota}
 	if key.User != "" {
 		limits[key] = l.options.UserQuota
 	}
@@ -42,19 +42,42 @@ func (l *Library) accountsLocked(key *keys.Key) (accounts []*store.Account, err 
 			continue
 		}
 		if l.accounts[owner.Owner] == nil {
-			infos, err := l.listOf(owner)
-			if err != nil {
+			l.accounts[owner.Owner] = &store.Account{Limit: limit}
+			if err := l.recountLocked(owner); err != nil {
+				delete(l.accounts, owner.Owner)
 				return nil, err
 			}
-			account := &store.Account{Limit: limit}
-			for _, info := range infos {
-				account.Used.Add(bytesIn(info.Volumes))
-			}
-			l.accounts[owner.Owner] = account
 		}
 		accounts = append(accounts, l.accounts[owner.Owner])
 	}
 	return accounts, nil
+}
+
+// recountLocked sets an owner's account, if it has one, to the bytes in its histories.
+func (l *Library) recountLocked(owner *keys.Key) error {
+	account := l.accounts[owner.Owner]
+	if account == nil {
+		return nil
+	}
+	infos, err := l.listOf(owner)
+	if err != nil {
+		return err
+	}
+	open := map[ID]*History{}
+	for _, h := range l.openHistories() {
+		open[h.id] = h
+	}
+	var used int64
+	for _, info := range infos {
+		for path, state := range info.Volumes {
+			if h := open[info.ID]; h != nil && h.Volume(path) != nil {
+				state.Bytes, _ = h.Volume(path).Usage()
+			}
+			used += state.Bytes
+		}
+	}
+	account.Used.Store(used)
+	return nil
 }
 
 // chargeLocked counts new histories against their owners' quotas, or refuses them.

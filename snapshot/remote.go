@@ -35,6 +35,7 @@ type remote struct {
 	finishing sync.Mutex // serialises queued work
 	// takingOver keeps a new worker from asking the bucket, and so its mounts from waiting, until it serves them.
 	takingOver atomic.Bool
+	collector  atomic.Pointer[ID] // of the collection under way here
 
 	// mu guards the rest. Take it before a tenure's.
 	mu sync.Mutex
@@ -73,7 +74,7 @@ func (l *Library) openBlobs(packs disk.Dir) (*cas.Store, error) {
 	}
 	l.index.Remote = &catalog.Remote{Cluster: l.remote.Cluster, Flush: l.flushFor}
 	return cas.OpenWithRemote(packs, l.ring, l.index, l.options.Log,
-		cas.Remote{Objects: l.remote.Bucket(), Dir: cache, CacheBytes: cmp.Or(l.options.CacheBytes, DefaultCacheBytes)})
+		cas.Remote{Objects: l.remote.Bucket(), Dir: cache, CacheBytes: cmp.Or(l.options.CacheBytes, DefaultCacheBytes), Drops: drops{l}})
 }
 
 // flushFor puts data before the records that name it. A record that names none need not wait behind a large upload.
@@ -100,6 +101,12 @@ func (l *Library) resumeRemote() error {
 	}
 	if l.remote.Founding() {
 		return l.found()
+	}
+	if !l.options.Remote.Resume && l.remote.Failure() == nil {
+		// Before anything of an owner that was erased while this host was away can be sent or served.
+		if err := l.hearErasures(); err != nil && !errors.Is(err, fault.Unreachable) {
+			return err
+		}
 	}
 	streams, err := l.index.Streams()
 	for _, stream := range streams {
@@ -168,6 +175,10 @@ func (l *Library) current(key *keys.Key) *Ledger {
 	ledger := l.ledgerOf(key)
 	if l.remote != nil && l.remote.Failure() == nil && !l.remote.takingOver.Load() {
 		if err := ledger.book.Pull(); err != nil && !errors.Is(err, fault.Unreachable) {
+			if l.hearErasures() == nil && key.Erased() {
+				l.suspectErasure()
+				return ledger
+			}
 			l.options.Log.Error("cannot read an owner's stream in the bucket", "owner", key.Owner, "error", err)
 			_ = l.remote.Note(err)
 		}

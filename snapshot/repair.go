@@ -10,6 +10,9 @@ import (
 	"github.com/loamfs/loam/internal/journal"
 )
 
+// damagedDir has the copies of journals that a repair has cut short.
+const damagedDir = "damaged"
+
 // repair mends streams and journals, and then rebuilds the index. What it cannot mend, the check after it reports.
 func (l *Library) repair(ctx context.Context) (repairs []Problem, err error) {
 	// A tenant's histories are seen only once its ledger is sound, so each repair calls for another look.
@@ -53,7 +56,7 @@ func (h *History) repairJournal(route string) (outcome string, err error) {
 	if h.Volume(route) != nil {
 		return "has been sealed from memory with nothing lost", h.seal()
 	}
-	copies, err := h.library.home.Sub("damaged")
+	copies, err := h.library.home.Sub(damagedDir)
 	if err != nil {
 		return "", err
 	}

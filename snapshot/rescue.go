@@ -10,6 +10,7 @@ import (
 	"github.com/loamfs/loam/internal/catalog"
 	"github.com/loamfs/loam/internal/cluster"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/keys"
 )
 
 const (
@@ -28,6 +29,7 @@ type Fenced struct {
 	By         string
 	Time       time.Time
 	told       bool
+	owner      *keys.Key
 }
 
 func (f *Fenced) err() error {
@@ -82,13 +84,17 @@ func (h *History) rescue() error {
 	if err != nil {
 		return err
 	}
-	fenced := &Fenced{Name: h.Info().Name, By: by.Writer.Name, Time: time.Now(), told: !unsent}
+	removed, err := h.isRemoved()
+	if err != nil {
+		return err
+	}
+	fenced := &Fenced{Name: h.Info().Name, By: by.Writer.Name, Time: time.Now(), told: !unsent, owner: h.key}
 	if unsent {
-		if fenced.Fork, err = h.keepAsFork(facts, by); err != nil {
+		if fenced.Fork, err = h.keepAsFork(facts, by, removed); err != nil {
 			return fmt.Errorf("host %q has taken over, and the unsent work cannot be kept as a fork yet: %w", fenced.By, err)
 		}
 	}
-	if err := h.revert(); err != nil {
+	if err := h.revert(removed); err != nil {
 		return err
 	}
 	l.options.Log.Warn("another host took over a history", "history", h.id, "forked", unsent)
@@ -100,12 +106,17 @@ func (h *History) rescue() error {
 	return fenced.err()
 }
 
-func (h *History) revert() error {
+// revert forgets a history that has been removed, whose stream may be gone too.
+func (h *History) revert(removed bool) error {
 	t := &h.tenure
 	t.changing.Lock()
 	defer t.changing.Unlock()
 	if err := h.removeJournals(); err != nil {
 		return err
+	}
+	if removed {
+		t.under(func() { t.held, t.lostTo = false, nil })
+		return errors.Join(h.become(h.head.Load(), false), h.book.Destroy())
 	}
 	if err := h.book.Revert(); err != nil {
 		return err
@@ -118,7 +129,7 @@ func (h *History) revert() error {
 }
 
 // keepAsFork copies the live state and the unsent snapshots. The same work always gets the same name, so it can be repeated.
-func (h *History) keepAsFork(unsent catalog.Facts, takeover cluster.Stamp) (Name, error) {
+func (h *History) keepAsFork(unsent catalog.Facts, takeover cluster.Stamp, removed bool) (Name, error) {
 	l, info := h.library, h.Info()
 	snapshots, err := (&holding{facts: unsent}).snapshots()
 	if err != nil {
@@ -134,8 +145,11 @@ func (h *History) keepAsFork(unsent catalog.Facts, takeover cluster.Stamp) (Name
 	}
 	name.Name = name.Name[:min(len(name.Name), maxStem)] + ".unsent-" + hex.EncodeToString(digest[:4])
 
-	spec := Spec{Name: name, User: info.User, Lineage: info.Lineage, Settings: info.Settings, Volumes: info.Volumes}
-	if spec.rescuedFrom, err = h.recoveredBy(takeover); spec.rescuedFrom == nil && err == nil {
+	spec := Spec{Name: name, User: info.User, Lineage: info.Lineage, Settings: info.Settings, Volumes: info.Volumes, rescued: true}
+	if !removed {
+		spec.rescuedFrom, err = h.recoveredBy(takeover)
+	}
+	if spec.rescuedFrom == nil && err == nil {
 		spec.rescuedFrom, err = h.lastSent(snapshots)
 	}
 	if err != nil {

@@ -84,6 +84,7 @@ func (l *Library) eachHeld(tenant string, work func(*History) error) error {
 	if l.remote == nil {
 		return nil
 	}
+	defer l.Hold()()
 	held := slices.DeleteFunc(l.remote.tendedNow(), func(h *History) bool { return tenant != "" && h.key.Tenant != tenant })
 	before := l.remote.Failure()
 	return inParallel(held, func(tended *History) error {
@@ -156,15 +157,24 @@ func (h *History) push(always bool) error {
 		if err := h.pushBook(cluster.Held); err != nil {
 			return err
 		}
+	} else if !h.isBranch() {
+		if err := h.noteLoss(h.vouch()); err != nil {
+			return err
+		}
 	}
 	t.under(func() { t.sent, t.since = commits, began })
 	return nil
 }
 
 func (h *History) pushBook(tenure cluster.Tenure) error {
-	err, t := h.book.Push(tenure, h.sendLinked), &h.tenure
+	err, t := h.book.Push(tenure, h.prelude), &h.tenure
 	// A segment that failed may have been written. The next one settles what it said.
 	t.under(func() { t.doubted = err != nil })
+	return h.noteLoss(err)
+}
+
+func (h *History) noteLoss(err error) error {
+	t := &h.tenure
 	if overtaken, is := errors.AsType[*catalog.Overtaken](err); is {
 		t.under(func() { t.lostTo = &overtaken.By })
 		return h.errLost(overtaken.By)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/loamfs/loam/cas"
 	"github.com/loamfs/loam/internal/catalog"
+	"github.com/loamfs/loam/internal/cluster"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/journal"
 	"github.com/loamfs/loam/internal/keys"
@@ -27,6 +28,7 @@ type holding struct {
 	// These are a history's.
 	history  *History
 	name     Name
+	stamp    cluster.Stamp // with a remote: the facts are at least as new
 	head     *head
 	journals map[string]journalled // by route path
 }
@@ -79,7 +81,9 @@ func (l *Library) survey(ctx context.Context, visit func(*holding) error) (left 
 	for _, stream := range slices.DeleteFunc(streams, func(stream catalog.StreamID) bool { return s.seen[stream] }) {
 		_, owner, _ := ID(stream.String()).stream()
 		stray := &holding{stream: stream}
-		if stray.key, stray.failure = l.ring.Of(owner); stray.failure == nil {
+		if stray.key, stray.failure = l.ring.Of(owner); errors.Is(stray.failure, keys.ErrErased) {
+			continue
+		} else if stray.failure == nil {
 			tenant := tenants[stray.key.Tenant]
 			if tenant != nil && tenant.failure != nil {
 				continue // That is the cause, and has been visited.
@@ -117,16 +121,42 @@ func (s *surveyor) ledger(key *keys.Key) (*holding, error) {
 	if err := cmp.Or(s.ctx.Err(), s.visit(held)); err != nil || held.failure != nil {
 		return held, err
 	}
+	var ids []ID
 	for fact := range held.facts.Group(tableBirth, "") {
 		var b birth
-		if err := cmp.Or(s.ctx.Err(), catalog.Unmarshal(fact.Value, &b)); err != nil {
+		if err := catalog.Unmarshal(fact.Value, &b); err != nil {
 			return nil, err
 		}
-		if err := s.history(b.ID); err != nil {
+		ids = append(ids, b.ID)
+	}
+	for some := range slices.Chunk(ids, parallelStreams) {
+		if err := s.histories(some); err != nil {
 			return nil, err
 		}
 	}
 	return held, nil
+}
+
+// histories overlaps their requests to the bucket, and visits them in turn.
+func (s *surveyor) histories(ids []ID) (err error) {
+	if s.library.remote != nil {
+		fetched := make(chan *History, len(ids))
+		_ = inParallel(ids, func(id ID) error { // Each visit meets any failure again.
+			h, err := s.library.reference(id)
+			if err == nil {
+				fetched <- h
+			}
+			return err
+		})
+		close(fetched)
+		for h := range fetched {
+			defer h.unreference()
+		}
+	}
+	for i := 0; i < len(ids) && err == nil; i++ {
+		err = cmp.Or(s.ctx.Err(), s.history(ids[i]))
+	}
+	return err
 }
 
 func (s *surveyor) history(id ID) error {
@@ -136,7 +166,9 @@ func (s *surveyor) history(id ID) error {
 	}
 	s.seen[stream] = true
 	h, err := s.library.referenceUnread(id)
-	if err != nil {
+	if errors.Is(err, keys.ErrErased) {
+		return nil
+	} else if err != nil {
 		return s.visit(&holding{stream: stream, failure: err})
 	}
 	defer h.unreference()
@@ -148,6 +180,9 @@ func (s *surveyor) history(id ID) error {
 	}
 	if err == nil {
 		err = h.refresh()
+	}
+	if err == nil && s.library.remote != nil {
+		held.stamp, _, err = h.book.Stamp()
 	}
 	if err == nil {
 		err = s.readJournals(held)

@@ -1,8 +1,10 @@
 package snapshot
 
 import (
+	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/loamfs/loam/internal/cluster"
@@ -72,9 +74,16 @@ func (h *History) untendIfDone() {
 	}
 }
 
-// Tend sends changes, renews leases and lets go of what is not in use, in the background until
+// Tend finishes erasures, sends changes, renews leases and lets go of what is not in use, in the background until
 // Close. Evict must end whatever writes to a history that another host has taken over.
 func (l *Library) Tend(evict func(ID)) {
+	var watching sync.WaitGroup
+	ctx, cancel := context.WithCancel(context.Background())
+	watching.Go(func() { l.watchErasures(ctx) })
+	l.stopWatching = func() {
+		cancel()
+		watching.Wait()
+	}
 	r := l.remote
 	if r == nil {
 		return
@@ -118,7 +127,7 @@ func (h *History) isDue(now time.Time) (due bool) {
 		case t.lostTo != nil, t.writers == 0 && t.unmerged == nil:
 			due = true
 		default:
-			due = (unsent || unshared || t.doubted) && rested
+			due = (unsent || unshared || t.doubted) && rested || t.held && !t.vouched && !h.isBranch()
 		}
 	})
 	return due && h.library.remote.Failure() == nil
@@ -136,6 +145,7 @@ func (h *History) attend(evict func(ID)) {
 		l.remote.running.Go(func() { evict(h.id) }) // It may remove the history, which needs attending.
 		return
 	}
+	defer l.Hold()()
 	acquired, err := l.AcquireID(h.id)
 	if err == nil {
 		if err = acquired.send(false); err == nil {

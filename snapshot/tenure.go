@@ -1,11 +1,14 @@
 package snapshot
 
 import (
+	"errors"
 	"sync"
 	"time"
 
+	"github.com/loamfs/loam/cas"
 	"github.com/loamfs/loam/internal/catalog"
 	"github.com/loamfs/loam/internal/cluster"
+	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/store"
 )
 
@@ -33,6 +36,9 @@ type tenure struct {
 	since, attended          time.Time
 	unmerged                 error // why the last exchange failed
 	failing                  bool  // so did the last attendance
+	// vouched says that any collection since has found the history held. Published has the roots of its head in the bucket, if known.
+	vouched   bool
+	published []cas.Ref
 }
 
 // under runs a use of the fields that mu guards.
@@ -47,7 +53,9 @@ func (h *History) isHeld() (held bool) {
 	return held
 }
 
-func (h *History) doubt() { h.tenure.under(func() { h.tenure.doubted = true }) }
+func (h *History) doubt() {
+	h.tenure.under(func() { h.tenure.doubted, h.tenure.vouched = true, false })
+}
 
 func (h *History) isBranch() bool { return h.Info().Host != "" }
 
@@ -109,7 +117,12 @@ func (h *History) pull() error {
 	if h.isHeld() || h.isUntold() {
 		return nil
 	}
-	if err := h.book.Pull(); err != nil {
+	if err := h.book.Pull(); errors.Is(err, fault.Damaged) {
+		if removed, _ := h.isRemoved(); removed {
+			return errRemoved(h.id)
+		}
+		return err
+	} else if err != nil {
 		return err
 	}
 	if stamp, _, err := h.book.Stamp(); err != nil || stamp.Number == h.tenure.stamp.Number {
@@ -154,7 +167,12 @@ func (h *History) adoptStamp() error {
 	if err != nil {
 		return err
 	}
+	var published []cas.Ref
+	if held && !unsent {
+		published, _ = rootsOf(current) // With none, they are read from the bucket.
+	}
 	t.under(func() {
+		t.vouched, t.published = false, published
 		if t.stamp, t.held, t.leaving, t.doubted, t.lostTo = stamp, held, false, false, nil; unsent {
 			t.commits++
 		} else {

@@ -17,6 +17,17 @@ func (s *Store) Mark(ctx context.Context, sweep *cas.Sweep, root cas.Ref) error 
 	return s.forest.Mark(ctx, sweep, root)
 }
 
+// Secure makes sure of every blob of some states' roots that known ones lack.
+func (s *Store) Secure(securer *cas.Securer, roots, known []cas.Ref) error {
+	return s.forest.Secure(securer, roots, known)
+}
+
+// ForgetDecrypted empties the caches of nodes and chunks in memory.
+func (s *Store) ForgetDecrypted() {
+	s.forest.ForgetNodes()
+	s.blobs.ForgetChunks()
+}
+
 // ChunksIn returns the chunks that a journal record names. The sealed tree may no longer have them.
 func ChunksIn(record []byte) (chunks []cas.Ref, err error) {
 	c, err := decodeChange(record)

@@ -1,12 +1,14 @@
 package main
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"strconv"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -18,7 +20,7 @@ import (
 func proofCommands() []command {
 	return []command{
 		{
-			name: "verify", operands: "FILE", summary: "check a bundle with no daemon", example: "loam verify report.bundle --public-key tenant.pem", action: verifyProof,
+			name: "verify", operands: "FILE", summary: "check a bundle or the receipt of an erasure, with no daemon", example: "loam verify report.bundle --public-key tenant.pem", action: verifyProof,
 			flags: []cli.Flag{option("public-key", "the `FILE` that \"loam key export\" wrote")},
 		},
 		{name: "key", summary: "export the tenant's public key", subcommands: []command{
@@ -43,11 +45,27 @@ func verifyProof(in *invocation) error {
 	if err != nil {
 		return err
 	}
-	statement, err := readInput(in.operand(0), func(file io.Reader) (proof.Statement, error) { return key.Verify(in.ctx, file) })
+	statement, err := readInput(in.operand(0), func(file io.Reader) (proof.Statement, error) {
+		buffered := bufio.NewReader(file)
+		if proof.IsBundle(buffered) {
+			return key.Verify(in.ctx, buffered)
+		}
+		statement, err := key.VerifyReceipt(buffered)
+		if err == nil && statement.PredicateType != client.ErasureType {
+			err = fault.Usage.Errorf("that is a proof without its file; give the bundle that \"loam artifact get --bundle\" writes")
+		}
+		return statement, err
+	})
 	if err != nil {
 		return err
 	}
 	return in.print(statement, func(p *page) {
+		var erasure client.Erasure
+		if statement.PredicateType == client.ErasureType && json.Unmarshal(statement.Predicate, &erasure) == nil {
+			p.linef("verified the receipt of %s", erasure.Time.Format(time.RFC3339))
+			p.erasure(erasure)
+			return
+		}
 		subject := statement.Subject[0]
 		p.linef("verified %s", plain(subject.Name))
 		p.row("blake3", subject.Digest.BLAKE3)

@@ -14,8 +14,9 @@ func upkeepCommands() []command {
 	return []command{
 		{
 			name: "gc", summary: "free the space that nothing needs", example: "loam gc --dry-run", action: withDaemon(collect),
-			flags: []cli.Flag{toggle("dry-run", "print the plan and change nothing"), option("grace", "spare the packs written to within `DURATION`, such as 1h")},
+			flags: []cli.Flag{toggle("dry-run", "print the plan and change nothing"), option("grace", "spare the packs written to within `DURATION`, such as 1h: 0s by default, and 24h with a bucket")},
 		},
+		eraseCommand(),
 		{
 			name: "check", summary: "verify what is stored, and name what damage touches", example: "loam check --read-data", action: withDaemon(checkHome),
 			flags: []cli.Flag{toggle("read-data", "also read the content of every file"), toggle("repair", "first rebuild the index, and mend what can be mended")},
@@ -40,7 +41,14 @@ func collect(in *invocation, c *client.Client) error {
 		if result.SparedBytes > 0 {
 			p.linef("spared %s that is within the grace or in use", size(result.SparedBytes))
 		}
-		p.linef("%s stored, %s of it alive, for %s of files and snapshots", size(result.StoredBytes), size(result.LiveBytes), size(result.LogicalBytes))
+		for _, skipped := range result.Skipped {
+			whose := "tenant " + skipped.Tenant
+			if skipped.User != "" {
+				whose = "user " + plain(skipped.User) + " of " + whose
+			}
+			p.linef("skipped %s: %s", whose, oneLine(skipped.Reason))
+		}
+		p.linef("%s stored, %s of it alive, for %s of files and snapshots", size(cmp.Or(result.BucketBytes, result.StoredBytes)), size(result.LiveBytes), size(result.LogicalBytes))
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
+	"github.com/loamfs/loam/internal/erase"
 	"github.com/loamfs/loam/internal/operation"
 	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
@@ -15,7 +16,7 @@ import (
 func (s *Server) upkeepRoutes() {
 	handleBody(s, route{"gc", http.MethodPost, "/gc", hostOnly, "Free the space that nothing needs, for every tenant"},
 		func(ctx context.Context, _ *caller, req client.CollectRequest) (client.Collected, error) {
-			grace, err := policy.ParseDuration(cmp.Or(req.Grace, "0s"))
+			grace, err := policy.ParseDuration(cmp.Or(req.Grace, s.Library.DefaultGrace().String()))
 			if err != nil {
 				return client.Collected{}, err
 			}
@@ -26,6 +27,11 @@ func (s *Server) upkeepRoutes() {
 			}
 			return describeCollected(collected, req.DryRun, s.Library.StoredBytes()), err
 		})
+	eraser := &erase.Eraser{Library: s.Library, Sandboxes: s.Sandboxes}
+	handleBody(s, route{"erase", http.MethodPost, "/erase", hostOnly, "Remove a user or the tenant from every host and from the bucket"},
+		func(ctx context.Context, c *caller, req client.EraseRequest) (client.Erased, error) {
+			return eraser.Erase(ctx, c.tenant, req, c.limits.Once)
+		})
 	handleBody(s, route{"check", http.MethodPost, "/check", hostOnly, "Verify what every tenant has stored"},
 		func(ctx context.Context, _ *caller, req client.CheckRequest) (client.Checked, error) {
 			checked, err := s.Library.Check(ctx, snapshot.CheckOptions(req))
@@ -34,12 +40,18 @@ func (s *Server) upkeepRoutes() {
 }
 
 func describeCollected(c snapshot.Collected, dryRun bool, stored int64) client.Collected {
-	out := client.Collected{DryRun: dryRun, Packs: []client.CollectedPack{},
+	out := client.Collected{DryRun: dryRun, Packs: []client.CollectedPack{}, Skipped: []client.SkippedOwner{}, RecordBytes: c.RecordBytes,
 		SparedBytes: c.SparedBytes, LiveBytes: c.LiveBytes, LogicalBytes: c.LogicalBytes, StoredBytes: stored}
 	for _, step := range c.Steps {
 		out.Packs = append(out.Packs, client.CollectedPack{Name: step.Pack, Bytes: step.Bytes, LiveBytes: step.LiveBytes})
 		out.FreedBytes += step.Bytes - step.LiveBytes
 		out.MovedBytes += step.LiveBytes
+	}
+	if out.BucketBytes = c.BucketBytes; !dryRun && c.BucketBytes > 0 {
+		out.BucketBytes -= out.FreedBytes
+	}
+	for _, skipped := range c.Skipped {
+		out.Skipped = append(out.Skipped, client.SkippedOwner(skipped))
 	}
 	return out
 }

@@ -149,7 +149,7 @@ func (s *Store) newestOfUser(ctx context.Context, tenant, user string) ([]*recor
 	}
 	// A sandbox may have its first artifacts in a turn that is not finished, and so no reservation yet.
 	living, livingErr := s.library.List(tenant)
-	reserved, reservedErr := s.sandboxes.Reservations(tenant)
+	reserved, reservedErr := s.sandboxes.Reservations(tenant, ledger)
 	records, err := producer{personal: ledger}.shelf(client.ScopeUser).newest()
 	if err := cmp.Or(livingErr, reservedErr, err); err != nil {
 		return nil, err
@@ -160,10 +160,8 @@ func (s *Store) newestOfUser(ctx context.Context, tenant, user string) ([]*recor
 			names[info.Name.Name] = true
 		}
 	}
-	for _, r := range reserved {
-		if owner, _ := s.library.OwnerLedger(tenant, r.History); owner == ledger {
-			names[r.Sandbox] = true
-		}
+	for _, name := range reserved {
+		names[name] = true
 	}
 	for name := range names {
 		more, err := s.newest(ctx, tenant, name, client.ScopeSandbox)

@@ -81,7 +81,7 @@ func (h *Home) open() {
 	if h.Bucket == nil {
 		h.Blobs, err = cas.Open(h.Sub("packs"), h.Ring, h.index, log)
 	} else {
-		h.Blobs, err = cas.OpenWithRemote(h.Sub("packs"), h.Ring, h.index, log, cas.Remote{Objects: h.Bucket, Dir: h.Sub("cache"), CacheBytes: h.CacheBytes})
+		h.Blobs, err = cas.OpenWithRemote(h.Sub("packs"), h.Ring, h.index, log, cas.Remote{Objects: h.Bucket, Dir: h.Sub("cache"), CacheBytes: h.CacheBytes, Drops: noDrops{}})
 	}
 	h.check(err)
 }
@@ -101,3 +101,9 @@ func Noise(seed byte, length int) []byte {
 	_, _ = rand.NewChaCha8([32]byte{seed}).Read(out)
 	return out
 }
+
+// noDrops stands for a bucket that nobody has collected.
+type noDrops struct{}
+
+func (noDrops) Count(*keys.Key) (uint64, error) { return 0, nil }
+func (noDrops) Packs(*keys.Key) ([]byte, error) { return nil, nil }

@@ -72,6 +72,9 @@ func factKey(owner *keys.Key, table, group, key string) []byte {
 
 // reading runs read under mu, with an index that holds every record, and again if that fails it.
 func (b *Book) reading(read func() error) (err error) {
+	if b.owner.Erased() {
+		return keys.ErrErased
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for range maxAttempts {

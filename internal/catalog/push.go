@@ -82,10 +82,14 @@ type memo struct {
 	Digest  []byte
 }
 
+// A Prelude sends and makes sure of what a segment's facts name. Unbroken says that
+// the segment follows the one of the last call, or the claim, with none between.
+type Prelude func(segment Facts, unbroken bool) error
+
 // Push sends every record so far, and ends with a segment of a tenure even if there is
 // none. It fails with Overtaken, and changes nothing, if the book is not the stream's latest.
-// First, unless it is nil, is given the facts of each segment, and sends what they name on other streams.
-func (b *Book) Push(tenure cluster.Tenure, first func(Facts) error) error {
+// First, unless it is nil, precedes each segment.
+func (b *Book) Push(tenure cluster.Tenure, first Prelude) error {
 	b.replica.moving.Lock()
 	defer b.replica.moving.Unlock()
 	last, err := b.lastRecord()
@@ -94,18 +98,23 @@ func (b *Book) Push(tenure cluster.Tenure, first func(Facts) error) error {
 	}
 	if err != nil {
 		b.replica.pulled.Store(0)
+		b.replica.won = 0
 	}
 	return err
 }
 
-func (b *Book) pushSegment(last uint64, tenure cluster.Tenure, first func(Facts) error) (done bool, err error) {
+func (b *Book) pushSegment(last uint64, tenure cluster.Tenure, first Prelude) (done bool, err error) {
 	at, _, err := b.position()
 	if err != nil {
 		return false, err
 	}
-	t, err := b.unsent(at, last, cluster.MaxChanges)
+	through := last
+	if at.Released {
+		through = at.Records // Collectors bar only what is held, so a claim must come before any data.
+	}
+	t, err := b.unsent(at, through, cluster.MaxChanges)
 	if err == nil && first != nil {
-		err = first(Facts{owner: b.owner, values: t.values})
+		err = first(Facts{owner: b.owner, values: t.values}, !at.Released && b.replica.won == at.Stamp.Number && at.Stamp.Number > 0)
 	}
 	if err == nil {
 		err = b.catalog.Remote.Flush(t.values)
@@ -120,22 +129,38 @@ func (b *Book) pushSegment(last uint64, tenure cluster.Tenure, first func(Facts)
 	if err != nil {
 		return false, err
 	}
-	stamp := there.Stamp
+	next := position{Stamp: there.Stamp, Records: t.records, Offset: t.offset}
 	if !won {
-		if t, err = b.recognise(at, last, there); err != nil {
+		if next, err = b.passOver(at, last, tenure, there); err != nil {
 			return false, err
 		}
-		switch {
-		case stamp.Tenure == cluster.Removed && tenure != cluster.Removed:
-			return false, &Overtaken{stamp}
-		case stamp.Tenure == cluster.Free && (at.Stamp.Tenure == cluster.Held || at.Stamp.Number == 0):
-			stamp.Tenure = cluster.Held // The book may have changed since, and must not pass for a mere copy.
-		}
+	} else if !at.Released {
+		b.replica.won = there.Stamp.Number
 	}
 	return done && won, b.Update(func(tx *Tx) error {
-		tx.Put(tablePosition, "", "", position{stamp, t.records, t.offset})
+		tx.Put(tablePosition, "", "", next)
 		return nil
 	})
+}
+
+// passOver returns the position after a segment that was there first, unless that ends this host's tenure.
+func (b *Book) passOver(at position, last uint64, wanted cluster.Tenure, there *cluster.Segment) (position, error) {
+	stamp := there.Stamp
+	if stamp.Bar && stamp.Writer.ID == b.catalog.Remote.Self.ID {
+		return position{Stamp: stamp, Records: at.Records, Offset: at.Offset}, nil
+	}
+	t, err := b.recognise(at, last, there)
+	if err != nil {
+		return at, err
+	}
+	next := position{Stamp: stamp, Records: t.records, Offset: t.offset}
+	switch {
+	case stamp.Tenure == cluster.Removed && wanted != cluster.Removed:
+		return at, &Overtaken{stamp}
+	case stamp.Tenure == cluster.Free && (at.Stamp.Tenure == cluster.Held || at.Stamp.Number == 0):
+		next.Stamp.Tenure, next.Released = cluster.Held, true // The book may have changed since, and must not pass for a mere copy.
+	}
+	return next, nil
 }
 
 // recognise returns the records that a segment holds, if an earlier attempt of this book's wrote it.
@@ -168,6 +193,15 @@ func (b *Book) Unseen() (Facts, error) {
 	_, changes, err := b.stream().Read(at.Number)
 	return Facts{owner: b.owner, values: changes}, err
 }
+
+// Published returns the newest stamp and every fact, as the bucket has them.
+func (b *Book) Published() (cluster.Stamp, Facts, error) {
+	newest, changes, err := b.stream().Read(0)
+	return newest, Facts{owner: b.owner, values: changes}, err
+}
+
+// Bar keeps the holder of a stamp from adding what it prepared before now. It reports false if that stamp is not the newest.
+func (b *Book) Bar(after cluster.Stamp) (bool, error) { return b.stream().Bar(after) }
 
 // Revert gives up the unsent records of a book that was overtaken, and makes it the stream's latest.
 func (b *Book) Revert() error {

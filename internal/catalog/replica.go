@@ -36,6 +36,8 @@ type position struct {
 	// Records is the last record that need not be sent. The next lies at Offset or later.
 	Records uint64 `cbor:"2,keyasint"`
 	Offset  int64  `cbor:"3,keyasint"`
+	// Released says that the bucket has that segment as free, though the book goes on as its holder.
+	Released bool `cbor:"4,keyasint,omitempty"`
 }
 
 // replica is the part of a Book that only a remote needs.
@@ -44,6 +46,8 @@ type replica struct {
 	sharing, moving sync.Mutex
 	// pulled is the cluster's Asked as of the start of the last Pull.
 	pulled atomic.Uint64
+	// won is the last segment that a Push wrote, and heard so. Moving guards it.
+	won uint64
 }
 
 func (b *Book) stream() cluster.Stream { return b.catalog.Remote.Stream(b.owner, b.id.String()) }

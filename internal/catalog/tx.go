@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"bytes"
 	"fmt"
 
 	"github.com/loamfs/loam/internal/fault"
@@ -49,6 +50,27 @@ func (tx *Tx) Delete(table, group, key string) {
 
 // Forget removes a fact that was read from the stream.
 func (tx *Tx) Forget(fact Fact) { tx.set([]byte(fact.key), nil) }
+
+// ForgetUnchanged is Forget, unless the fact has had another value since.
+func (tx *Tx) ForgetUnchanged(fact Fact) error {
+	current, err := tx.book.value([]byte(fact.key))
+	if bytes.Equal(current, fact.Value) {
+		tx.Forget(fact)
+	}
+	return err
+}
+
+// Changes returns the values that have been put, and those that they replace.
+func (tx *Tx) Changes() (put, replaced [][]byte, err error) {
+	for key, value := range tx.values {
+		old, err := tx.book.value([]byte(key))
+		if err != nil {
+			return nil, nil, err
+		}
+		put, replaced = append(put, value), append(replaced, old)
+	}
+	return put, replaced, nil
+}
 
 func (tx *Tx) set(key, value []byte) {
 	tx.values[string(key)] = value

@@ -41,6 +41,8 @@ type Cluster struct {
 	cancel  context.CancelFunc
 	failure atomic.Pointer[error]
 	asked   atomic.Uint64
+
+	erasures erasures
 }
 
 // Context ends at Close.

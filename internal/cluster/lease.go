@@ -43,8 +43,11 @@ func (p *Pulse) Keep(holdsAny bool) (lapsed bool) {
 
 // Lapsed reports whether the writer of a stamp has been silent for a lease. A wrong clock
 // makes the answer wrong, and then work goes to a fork or waits, but none is lost.
-func (c *Cluster) Lapsed(stamp Stamp) (bool, error) {
-	if time.Since(stamp.Time) < c.lease {
+func (c *Cluster) Lapsed(stamp Stamp) (bool, error) { return c.Silent(stamp, 0) }
+
+// Silent is Lapsed for a time that may be longer than a lease.
+func (c *Cluster) Silent(stamp Stamp, atLeast time.Duration) (bool, error) {
+	if atLeast = max(atLeast, c.lease); time.Since(stamp.Time) < atLeast {
 		return false, nil
 	}
 	name := beatName(stamp.Writer)
@@ -56,5 +59,5 @@ func (c *Cluster) Lapsed(stamp Stamp) (bool, error) {
 	if err == nil {
 		err = c.unseal(beatFormat, c.Master, name, content, &beat)
 	}
-	return err == nil && time.Since(beat) >= c.lease, err
+	return err == nil && time.Since(beat) >= atLeast, err
 }

@@ -23,6 +23,8 @@ const (
 	fanOut = 8
 	// MaxChanges is how many bytes of changes are worth putting in one segment.
 	MaxChanges = 16 << 20
+
+	streamsPrefix = "streams/"
 )
 
 var segmentFormat = disk.Format{Name: "stream segment", Magic: "loamseg", Version: 1}
@@ -43,6 +45,8 @@ type Stamp struct {
 	Writer Host      `cbor:"2,keyasint"`
 	Time   time.Time `cbor:"3,keyasint"`
 	Tenure Tenure    `cbor:"4,keyasint"`
+	// Bar marks a collector's empty segment, which repeats the holder's stamp. It only makes the holder look at what was collected.
+	Bar bool `cbor:"5,keyasint,omitempty"`
 }
 
 // Changes has the new values of facts, by key. A nil one deletes.
@@ -81,7 +85,7 @@ type Stream struct {
 
 // Stream names a stream without making a request.
 func (c *Cluster) Stream(key *keys.Key, id string) Stream {
-	return Stream{c, key, "streams/" + id + "/"}
+	return Stream{c, key, streamsPrefix + id + "/"}
 }
 
 // name inverts the number, so that the newest segment is listed first.
@@ -181,8 +185,21 @@ func (s Stream) Read(after uint64) (newest Stamp, changes Changes, err error) {
 // Append writes the segment that follows after, unless there is one. It returns
 // the segment that has that place, and whether it is the one that was given.
 func (s Stream) Append(after uint64, tenure Tenure, memo []byte, changes Changes) (there *Segment, won bool, err error) {
-	number := after + 1
-	mine := &Segment{Stamp: Stamp{number, s.cluster.Self, time.Now(), tenure}, Memo: memo, From: after}
+	return s.append(Stamp{Number: after + 1, Writer: s.cluster.Self, Time: time.Now(), Tenure: tenure}, memo, changes)
+}
+
+// Bar takes the place after a holder's segment, so that nothing that the holder has prepared can land. It reports whether it did.
+func (s Stream) Bar(after Stamp) (won bool, err error) {
+	_, won, err = s.append(Stamp{Number: after.Number + 1, Writer: after.Writer, Time: after.Time, Tenure: Held, Bar: true}, nil, nil)
+	return won, err
+}
+
+func (s Stream) append(stamp Stamp, memo []byte, changes Changes) (there *Segment, won bool, err error) {
+	if s.key.Erased() {
+		return nil, false, keys.ErrErased
+	}
+	number, after := stamp.Number, stamp.Number-1
+	mine := &Segment{Stamp: stamp, Memo: memo, From: after}
 	if from := reach(number); from < after {
 		older, err := s.fetch(from, after)
 		if err != nil {

@@ -23,7 +23,6 @@ func TestCheckLooksInTheBucketAndTellsAnOutageFromDamage(t *testing.T) {
 				t.Fatalf("a sound home: %+v", checked)
 			}
 		}
-		wantKind(t, second(h.library.Collect(t.Context(), snapshot.CollectOptions{})), fault.Refused, "other hosts may need")
 	}
 	check(a.sync())
 	b.set(func(name string) fate {

@@ -4,9 +4,12 @@ import (
 	"errors"
 	"io/fs"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/loamfs/loam/internal/disk"
-	"github.com/loamfs/loam/internal/fault"
 )
+
+const parallelFetches = 16
 
 // Escrow keeps wrapped keys for all hosts.
 type Escrow interface {
@@ -14,6 +17,10 @@ type Escrow interface {
 	Fetch(name string) ([]byte, error)
 	// Deposit stores content unless the name is taken, and returns what has the name then.
 	Deposit(name string, content []byte) ([]byte, error)
+	// List returns the names below a prefix, without that.
+	List(prefix string) ([]string, error)
+	// Shred deletes every version of what has a name, except a current one that keep accepts.
+	Shred(name string, keep func(content []byte) bool) error
 }
 
 // A key is in escrow under its file's name, and its owner's id leads to that name.
@@ -112,12 +119,31 @@ func (r *Ring) fetch(file string) error {
 		return err
 	}
 	// Whoever has a user's key counts on having the tenant's.
-	if key.User != "" && r.Find(key.Tenant, "") == nil {
-		return fault.Unreachable.Errorf("the key of the tenant of owner %s cannot be fetched", key.Owner)
+	if key.User != "" && r.TenantOf(key) == key {
+		if err := r.fetch(r.fileOf(key.Tenant, "")); err != nil || r.TenantOf(key) == key {
+			return err
+		}
 	}
 	r.making.Lock()
 	defer r.making.Unlock()
-	return r.keep(file, content)
+	return r.keep(key.Tenant, key.User, content)
+}
+
+// FetchAll brings every key in escrow here.
+func (r *Ring) FetchAll() error {
+	files, err := r.escrow.List(keyObject(""))
+	here := map[string]bool{}
+	for _, key := range r.All() {
+		here[r.fileOf(key.Tenant, key.User)] = true
+	}
+	var group errgroup.Group
+	group.SetLimit(parallelFetches)
+	for _, file := range files {
+		if !here[file] {
+			group.Go(func() error { return r.fetch(file) })
+		}
+	}
+	return errors.Join(err, group.Wait())
 }
 
 func (r *Ring) fetchOwner(owner Owner) error {

@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/zeebo/blake3"
 	"golang.org/x/crypto/chacha20poly1305"
@@ -32,6 +33,7 @@ type Key struct {
 	content, names, ciphers hashers
 	box                     cipher.AEAD
 	signingSeed             []byte
+	erased                  atomic.Bool
 }
 
 func newKey(secret []byte) *Key {
@@ -75,6 +77,9 @@ func (k *Key) Cipher(label []byte) cipher.AEAD {
 	key := k.ciphers.sum(label)
 	return must(cipher.NewGCMWithRandomNonce(must(aes.NewCipher(key[:]))))
 }
+
+// BoxOverhead is what Seal adds to a value.
+const BoxOverhead = chacha20poly1305.NonceSizeX + chacha20poly1305.Overhead
 
 // Seal encrypts a small value and binds it to a context, any number of times.
 func (k *Key) Seal(value, context []byte) []byte {

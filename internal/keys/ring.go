@@ -2,6 +2,7 @@ package keys
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"encoding/binary"
 	"encoding/hex"
@@ -39,6 +40,9 @@ type Ring struct {
 	mu      sync.RWMutex
 	byOwner map[Owner]*Key
 	byName  map[ownerName]*Key
+	revoked map[ownerName]*Key // in neither of the above
+	erased  map[Owner]bool
+	changed chan struct{}
 }
 
 // Open reads the keys in dir. It makes a master key only if nothing is stored that would need an earlier one.
@@ -65,13 +69,14 @@ func (r *Ring) Reread() (*Ring, error) {
 }
 
 func newRing(dir disk.Dir, master *Key) *Ring {
-	return &Ring{dir: dir, master: master, byOwner: map[Owner]*Key{}, byName: map[ownerName]*Key{}}
+	return &Ring{dir: dir, master: master, byOwner: map[Owner]*Key{}, byName: map[ownerName]*Key{},
+		revoked: map[ownerName]*Key{}, erased: map[Owner]bool{}, changed: make(chan struct{})}
 }
 
 func ownerFiles(dir disk.Dir) ([]string, error) {
 	files, err := dir.Names()
 	return slices.DeleteFunc(files, func(name string) bool {
-		return name == masterFile || strings.HasSuffix(name, disk.TemporarySuffix)
+		return name == masterFile || name == erasedFile || strings.HasSuffix(name, disk.TemporarySuffix)
 	}), err
 }
 
@@ -105,6 +110,9 @@ func encodeMaster(secret []byte) []byte {
 
 func (r *Ring) loadAll() error {
 	files, err := ownerFiles(r.dir)
+	if err == nil {
+		err = r.loadErased()
+	}
 	for i := 0; i < len(files) && err == nil; i++ {
 		err = r.load(files[i])
 	}
@@ -123,18 +131,38 @@ func (r *Ring) load(file string) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.byOwner[key.Owner] == nil {
-		r.byOwner[key.Owner], r.byName[ownerName{key.Tenant, key.User}] = key, key
+	if r.byOwner[key.Owner] == nil && r.revoked[ownerName{key.Tenant, key.User}] == nil {
+		r.fileLocked(key)
+		r.signalLocked()
 	}
 	return nil
 }
 
-// keep needs making.
-func (r *Ring) keep(file string, content []byte) error {
+func (r *Ring) fileLocked(key *Key) {
+	name := ownerName{key.Tenant, key.User}
+	if !r.erased[key.Owner] {
+		r.byOwner[key.Owner], r.byName[name] = key, key
+		return
+	}
+	key.erased.Store(true)
+	delete(r.byOwner, key.Owner)
+	delete(r.byName, name)
+	r.revoked[name] = key
+}
+
+// keep stores a key, unless its name has one. It needs making.
+func (r *Ring) keep(tenant, user string, content []byte) error {
+	if r.named(tenant, user) != nil || r.Revoked(tenant, user) != nil {
+		return nil
+	}
+	file := r.fileOf(tenant, user)
 	if err := r.dir.Publish(file, content); err != nil {
 		return err
 	}
-	return r.load(file)
+	if err := r.load(file); err != nil || r.Revoked(tenant, "") == nil {
+		return err
+	}
+	return r.revokeLocked(nil)
 }
 
 func (r *Ring) fileOf(tenant, user string) string {
@@ -172,7 +200,7 @@ func (r *Ring) named(tenant, user string) *Key {
 
 // Find returns the key of a user, or of the tenant if user is empty. It is nil if there is none, or none to be had.
 func (r *Ring) Find(tenant, user string) *Key {
-	if key := r.named(tenant, user); key != nil || r.escrow == nil {
+	if key := r.named(tenant, user); key != nil || r.escrow == nil || r.Revoked(tenant, user) != nil {
 		return key
 	}
 	_ = r.fetch(r.fileOf(tenant, user)) // The escrow reports its own failures, and Ensure meets them again.
@@ -186,20 +214,26 @@ func (r *Ring) Ensure(tenant, user string) (key *Key, err error) {
 	}
 	file, content := r.wrap(tenant, user, wire.AppendText(wire.AppendText(random(secretSize+binary.Size(Owner(0))), tenant), user))
 	// The escrow settles races by itself. Under the lock, the waits of an outage would add up.
-	if r.escrow != nil {
+	if r.escrow != nil && r.Revoked(tenant, user) == nil {
 		if content, err = r.deposit(file, content); err != nil {
 			return nil, err
 		}
 	}
 	r.making.Lock()
 	defer r.making.Unlock()
-	if r.named(tenant, user) == nil {
-		err = r.keep(file, content)
+	if err = r.keep(tenant, user, content); err == nil && r.named(tenant, user) == nil {
+		err = fault.Conflict.Errorf("that user or tenant is being erased; try again when \"loam erase\" has finished")
 	}
 	return r.named(tenant, user), err
 }
 
-func (r *Ring) numbered(owner Owner) *Key {
+// TenantOf returns the key of an owner's tenant, even a revoked one. If that has been destroyed it returns the owner's own.
+func (r *Ring) TenantOf(key *Key) *Key {
+	return cmp.Or(r.named(key.Tenant, ""), r.Revoked(key.Tenant, ""), key)
+}
+
+// Numbered is Of, for a key that this host has already. It is nil for any other.
+func (r *Ring) Numbered(owner Owner) *Key {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.byOwner[owner]
@@ -207,12 +241,15 @@ func (r *Ring) numbered(owner Owner) *Key {
 
 // Of returns the key that stored data names.
 func (r *Ring) Of(owner Owner) (*Key, error) {
-	key := r.numbered(owner)
-	if key == nil && r.escrow != nil {
+	key := r.Numbered(owner)
+	if key == nil && r.escrow != nil && !r.Erased(owner) {
 		if err := r.fetchOwner(owner); err != nil {
 			return nil, err
 		}
-		key = r.numbered(owner)
+		key = r.Numbered(owner)
+	}
+	if key == nil && r.Erased(owner) {
+		return nil, ErrErased
 	}
 	if key == nil {
 		return nil, fault.Damaged.Errorf("the key of owner %s is missing from %s", owner, r.dir.Path(""))

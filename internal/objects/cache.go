@@ -142,6 +142,28 @@ func (c *Cache) Has(r Range) bool {
 	return true
 }
 
+// Names returns the objects below a prefix of which it has a part.
+func (c *Cache) Names(prefix string) (names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for name := range c.objects {
+		if strings.HasPrefix(name, prefix) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Held returns how many bytes it has of an object.
+func (c *Cache) Held(name string) (bytes int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, p := range cmp.Or(c.objects[name], &cached{}).pieces {
+		bytes += p.length()
+	}
+	return bytes
+}
+
 // Adopt moves in a file that holds the start of an object. It may be evicted at once.
 func (c *Cache) Adopt(name string, from disk.Dir, file string, size int64) error {
 	p := &piece{Range: Range{name, 0, size}}

@@ -54,6 +54,9 @@ type Store interface {
 	List(ctx context.Context, prefix, after string, limit int) ([]Object, error)
 	// Delete removes an object if it exists.
 	Delete(ctx context.Context, name string) error
+	// Versions returns all that the store keeps below a prefix, and DeleteVersion removes one of those for good.
+	Versions(ctx context.Context, prefix string) ([]Version, error)
+	DeleteVersion(ctx context.Context, version Version) error
 	// URL names an object in messages.
 	URL(name string) string
 }

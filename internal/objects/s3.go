@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -196,12 +195,5 @@ func (b *bucket) List(ctx context.Context, prefix, after string, limit int) (pag
 }
 
 func (b *bucket) Delete(ctx context.Context, name string) error {
-	err := b.on(ctx, name, func(try *attempt, key *string) error {
-		_, err := b.client.DeleteObject(try, &s3.DeleteObjectInput{Bucket: &b.name, Key: key})
-		return err
-	})
-	if errors.Is(err, ErrMissing) {
-		return nil
-	}
-	return err
+	return b.DeleteVersion(ctx, Version{Name: name})
 }

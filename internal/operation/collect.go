@@ -53,3 +53,12 @@ func (l Ledger) forget() error {
 		return nil
 	})
 }
+
+// Count returns how many operations a user's ledger has.
+func Count(ledger *snapshot.Ledger) (count int, err error) {
+	all, err := snapshot.Facts[usage](ledger, usageTable, "")
+	for _, each := range all {
+		count += each.Operations
+	}
+	return count, err
+}

@@ -109,5 +109,5 @@ func malformed(cause error) error {
 	if _, unreadable := errors.AsType[*fs.PathError](cause); unreadable || errors.Is(cause, context.Canceled) {
 		return cause
 	}
-	return fault.Damaged.Errorf("the file is not a bundle, or was cut short or changed since it was written; get it again with \"loam artifact get --bundle\"")
+	return fault.Damaged.Errorf("the file is not a bundle or a receipt, or was cut short or changed since it was written; get a bundle again with \"loam artifact get --bundle\"")
 }

@@ -29,7 +29,11 @@ func (m *Manager) Fork(tenant string, r ref.Ref, req client.ForkRequest, limits 
 	if err := checkFork(r, req); err != nil {
 		return client.Forked{}, err
 	}
-	if first, found, err := recall[client.Forked](m, tenant, limits.Once); found || err != nil {
+	if box, found, err := recall[snapshot.Box](m, tenant, limits.Once); err != nil {
+		return client.Forked{}, err
+	} else if found {
+		var first client.Forked
+		err := m.library.Unbox(box, &first)
 		return first, err
 	}
 	if err := m.checkForkCount(tenant, r, max(req.Count, 1), limits); err != nil {
@@ -171,7 +175,11 @@ func (m *Manager) createForks(source *state, forks []ref.Ref, req client.ForkReq
 		spec.Name, spec.Settings = nameOf(source.tenant, fork), own.encode()
 		specs = append(specs, spec)
 	}
-	specs[0].Once, specs[0].Outcome = once, describeForks(source, forks)
+	outcome, err := m.library.Box(source.info.ID, describeForks(source, forks))
+	if err != nil {
+		return err
+	}
+	specs[0].Once, specs[0].Outcome = once, outcome
 	return m.library.Create(specs...)
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/keys"
 	"github.com/loamfs/loam/internal/mount"
 	"github.com/loamfs/loam/snapshot"
 )
@@ -25,6 +26,10 @@ func (m *Manager) hold(ctx context.Context, req request, dir string, keep func(*
 		return client.Mount{}, err
 	}
 	exposed, err := keep(mt)
+	if m.library.IsErased(mt.state.info.ID) { // The erasure may have looked for mounts before this one was up.
+		m.endErasedLocked(mt)
+		return client.Mount{}, keys.ErrErased
+	}
 	if err != nil {
 		made := req.ref.Snapshot == "" && (source == client.SourceFresh || source == client.SourceSnapshot)
 		mt.state.settings.Ephemeral = mt.state.settings.Ephemeral || made

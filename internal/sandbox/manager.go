@@ -74,6 +74,7 @@ func New(config Config) *Manager {
 		settingUp: map[snapshot.Name]bool{}, evicted: map[string]snapshot.Name{},
 	}
 	m.closing, m.refuse = context.WithCancel(context.Background())
+	m.library.WhenErased(m.endErased)
 	return m
 }
 

@@ -8,13 +8,13 @@ import (
 	"github.com/loamfs/loam/snapshot"
 )
 
-// reservations is the table, on the tenant's ledger, of the names that have artifacts.
+// reservations is the table, on the tenant's ledger, of the names that have artifacts. Each is in a box of its sandbox's.
 const reservations = "reserved"
 
 // Reservation keeps a sandbox's name from being reused while its artifacts exist.
 type Reservation struct {
-	Sandbox string      `cbor:"sandbox"`
-	History snapshot.ID `cbor:"history"` // It leads to the user, whose name the tenant's key must not reveal.
+	Sandbox string
+	History snapshot.ID
 }
 
 // checkFree says why a sandbox or a drive cannot be made under a name.
@@ -38,10 +38,11 @@ func (m *Manager) checkFree(tenant string, r ref.Ref) error {
 }
 
 func (m *Manager) reservation(tenant, name string) (r Reservation, found bool, err error) {
+	var box snapshot.Box
 	if ledger := m.library.FindLedger(tenant, ""); ledger != nil {
-		found, err = ledger.Get(reservations, "", name, &r)
+		found, err = ledger.Get(reservations, "", name, &box)
 	}
-	return r, found, err
+	return Reservation{name, box.ID}, found, err
 }
 
 // Reserve keeps a sandbox's name for it even once it is removed.
@@ -49,7 +50,11 @@ func (m *Manager) Reserve(tenant string, r Reservation) error {
 	if _, found, err := m.reservation(tenant, r.Sandbox); found || err != nil {
 		return err
 	}
-	return m.updateTenant(tenant, func(tx *snapshot.LedgerTx) { tx.Put(reservations, "", r.Sandbox, r) })
+	box, err := m.library.Box(r.History, r.Sandbox)
+	if err != nil {
+		return err
+	}
+	return m.updateTenant(tenant, func(tx *snapshot.LedgerTx) { tx.Put(reservations, "", r.Sandbox, box) })
 }
 
 // Unreserve reverses Reserve, as the last step of a request with an outcome.
@@ -71,13 +76,20 @@ func (m *Manager) updateTenant(tenant string, update func(*snapshot.LedgerTx)) e
 	return ledger.Update(func(tx *snapshot.LedgerTx) error { update(tx); return nil })
 }
 
-// Reservations lists the tenant's reserved names.
-func (m *Manager) Reservations(tenant string) ([]Reservation, error) {
+// Reservations lists the names that a user's sandboxes reserve.
+func (m *Manager) Reservations(tenant string, user *snapshot.Ledger) (names []string, err error) {
 	ledger := m.library.FindLedger(tenant, "")
 	if ledger == nil {
 		return nil, nil
 	}
-	return snapshot.Facts[Reservation](ledger, reservations, "")
+	boxes, err := snapshot.Facts[snapshot.Box](ledger, reservations, "")
+	for i := 0; i < len(boxes) && err == nil; i++ {
+		if user.Owns(boxes[i].ID) {
+			names = append(names, "")
+			err = m.library.Unbox(boxes[i], &names[len(names)-1])
+		}
+	}
+	return names, err
 }
 
 // HistoryOf returns the id of a sandbox, or of the removed one that reserves its name.

@@ -98,7 +98,9 @@ func (m *Manager) finishUnmount(tenant string, r ref.Ref, ids []string, once sna
 	if err != nil {
 		return result, err
 	}
-	return result, m.note(tenant, once, closed{ids, &result})
+	noted := result
+	noted.Unmerged = nil // It names the user, and the tenant's records outlast an erasure.
+	return result, m.note(tenant, once, closed{ids, &noted})
 }
 
 // snapshotUnmounted takes the snapshot that a worker may have died before taking.

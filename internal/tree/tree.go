@@ -39,6 +39,9 @@ func NewForest(blobs *cas.Store) *Forest {
 // Tree returns the version with a given root. The zero root is the empty tree.
 func (f *Forest) Tree(root cas.Ref) Tree { return Tree{forest: f, root: root} }
 
+// ForgetNodes empties the cache.
+func (f *Forest) ForgetNodes() { f.nodes.InvalidateAll() }
+
 func (f *Forest) load(ref cas.Ref) (n *node, err error) {
 	if n, ok := f.nodes.GetIfPresent(ref.Name); ok {
 		return n, nil
