@@ -40,9 +40,13 @@ type History struct {
 	mu       sync.Mutex
 	accounts []*store.Account
 	evicted  []*Snapshot // by a cap, with companions that may have to follow
-	inUse    []ID        // the snapshots that no cap may evict, once for each Use
 	closed   bool
 	replica  bool // another host may write it, and this one may not
+	expiring bool // it is being removed as unused, so nobody may begin to use it
+
+	// using guards inUse, which has a snapshot once for each Use. Take it after mu.
+	using sync.Mutex
+	inUse []ID
 
 	tenure tenure
 }
@@ -87,6 +91,9 @@ func (h *History) acquire() error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if h.expiring {
+		return fault.Conflict.Errorf("%s has expired and is being removed; try again", h.Info().Name)
+	}
 	h.accounts = accounts
 	if err := h.settleLocked(); err != nil {
 		return err
@@ -385,6 +392,7 @@ func (h *History) commitLocked(next *head, more func(*catalog.Tx) error) error {
 	})
 	if err == nil {
 		h.retire(h.head.Swap(next))
+		h.library.commits.Add(1)
 		h.tenure.under(func() { h.tenure.commits++ })
 	}
 	return err
