@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/loamfs/loam/cas"
+	"github.com/loamfs/loam/internal/audit"
 	"github.com/loamfs/loam/internal/catalog"
 	"github.com/loamfs/loam/internal/cluster"
 	"github.com/loamfs/loam/internal/disk"
@@ -41,6 +42,7 @@ type Library struct {
 	streams  disk.Dir
 	journals disk.Dir
 	ring     *keys.Ring
+	audit    *audit.Log
 	index    *catalog.Catalog
 	blobs    *cas.Store
 	store    *store.Store
@@ -101,6 +103,9 @@ func (l *Library) open(home disk.Dir) error {
 		return err
 	}
 	if err := l.openKeys(len(stored) == 0); err != nil {
+		return err
+	}
+	if err := l.openAudit(); err != nil {
 		return err
 	}
 	if l.index, err = catalog.Open(home.Path("index"), l.streams, l.options.Log); err != nil {

@@ -124,6 +124,7 @@ func (w *worker) start() error {
 		return err
 	}
 	w.library.Tend(w.sandboxes.Evict)
+	w.library.Audit().Tend(rules.Retention.Audit)
 	if err := w.listen(); err != nil {
 		return err
 	}
@@ -184,6 +185,9 @@ func (w *worker) finish(order supervisor.Order) (err error) {
 	defer cancel()
 	w.server.Drain(ctx)
 	w.sandboxes.Close()
+	if order == supervisor.Stop {
+		w.library.Audit().Leave()
+	}
 	// Sealing while the mounts are still served keeps it out of the pause.
 	return errors.Join(err, w.library.SealAll(), w.pool.Close(), w.library.Close())
 }
