@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
@@ -17,6 +18,9 @@ import (
 
 // maxListed bounds each list of artifacts or exports in a receipt.
 const maxListed = 10_000
+
+// exportActions are those of the audit record that hand out a whole tree or an artifact.
+var exportActions = []string{"export", "get-artifact", "get-bundle"}
 
 // survey lists an estate.
 func (e *Eraser) survey(ctx context.Context, tenant, user string, estate *snapshot.Estate) (plan, error) {
@@ -100,8 +104,24 @@ func (e *Eraser) unreached(ctx context.Context, tenant, user string, estate *sna
 		}
 	}
 	add("tenant_artifact", "the user's sandbox promoted it to the tenant; \"loam artifact rm\" removes it", promoted...)
+	exports, err := e.exports(ctx, tenant, user)
+	add("export", "the audit record shows that it left Loam", exports...)
 	add("export", "whatever was read through a mount, ls, cat or the file API, and exports that the audit record no longer has", "")
 	add("framework", "an agent framework may keep its own copy of a transcript", "")
 	add("backup", "a backup of a home or of the bucket from before this has the wrapped key, and can be read with the master key", "")
 	return all, err
+}
+
+// exports makes do with the part of the audit record that can be read.
+func (e *Eraser) exports(ctx context.Context, tenant, user string) (names []string, err error) {
+	err = e.Library.Audit().List(ctx, tenant, client.AuditFilter{User: user, Actions: exportActions}, func(r *client.AuditRecord) error {
+		if r.Outcome == client.Done && !r.Erased {
+			names = append(names, fmt.Sprintf("%s at %s", cmp.Or(r.Name, r.Ref), r.Time.UTC().Format(time.RFC3339)))
+		}
+		return nil
+	})
+	if errors.Is(err, fault.Damaged) {
+		return names, nil
+	}
+	return names, err
 }
