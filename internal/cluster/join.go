@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -81,24 +80,30 @@ func (c *Cluster) remember(m membership) error {
 	return err
 }
 
+// settle returns what a home remembers, and that with the config applied. The second has no URL if there is no remote.
+func (config Config) settle(home disk.Dir) (known, m membership, err error) {
+	if known, err = readMembership(home); err != nil {
+		return known, m, err
+	}
+	m = known
+	m.URL, m.KeyFile = cmp.Or(strings.TrimRight(config.URL, "/"), known.URL), cmp.Or(config.KeyFile, known.KeyFile)
+	switch {
+	case m.URL == "" && m.KeyFile != "":
+		err = fault.Usage.Errorf("--key-file is for a home with a remote; add --remote s3://BUCKET/PREFIX, or leave it out")
+	case m.URL != "" && m.KeyFile == "":
+		err = fault.Usage.Errorf("--remote needs --key-file FILE, which is generated if the prefix is empty")
+	case known.Marker != "" && m.URL != known.URL:
+		err = fault.Usage.Errorf("this home belongs to the remote %s; use another home for %q", known.URL, m.URL)
+	}
+	return known, m, err
+}
+
 // Join connects a home to its remote, and returns nil if it has none. A home
 // that has data of its own can only begin a remote: it is then Founding.
 func Join(home disk.Dir, config Config, hasData bool, log *slog.Logger) (_ *Cluster, err error) {
-	known, err := readMembership(home)
-	if err != nil {
+	known, m, err := config.settle(home)
+	if err != nil || m.URL == "" {
 		return nil, err
-	}
-	m := known
-	m.URL, m.KeyFile = cmp.Or(strings.TrimRight(config.URL, "/"), known.URL), cmp.Or(config.KeyFile, known.KeyFile)
-	switch {
-	case m.URL == "" && m.KeyFile == "":
-		return nil, nil
-	case m.URL == "":
-		return nil, fault.Usage.Errorf("--key-file is for a home with a remote; add --remote s3://BUCKET/PREFIX, or leave it out")
-	case m.KeyFile == "":
-		return nil, fault.Usage.Errorf("--remote needs --key-file FILE, which is generated if the prefix is empty")
-	case known.Marker != "" && m.URL != known.URL:
-		return nil, fault.Usage.Errorf("this home belongs to the remote %s; use another home for %q", known.URL, m.URL)
 	}
 	name, _ := os.Hostname() // The id is what counts.
 	m.Host = cmp.Or(m.Host, strings.ToLower(rand.Text()))
@@ -156,14 +161,14 @@ func (c *Cluster) enter(m membership, hasData bool) error {
 
 // begin marks an empty prefix, and returns the marker: another host's, if that was quicker.
 func (c *Cluster) begin(m membership, hasData bool) ([]byte, error) {
-	present, err := c.bucket.List(c.ctx, "", "", 2)
+	present, err := c.anyObject()
 	if err != nil {
 		return nil, err
 	}
-	if present = slices.DeleteFunc(present, func(o objects.Object) bool { return o.Name == objects.ProbeName }); len(present) > 0 {
+	if present != "" {
 		content, err := c.bucket.Get(c.ctx, markerName)
 		if errors.Is(err, objects.ErrMissing) {
-			err = errForeign(m.URL, present[0].Name)
+			err = errForeign(m.URL, present)
 		}
 		return content, err
 	}
@@ -187,6 +192,21 @@ func (c *Cluster) begin(m membership, hasData bool) ([]byte, error) {
 	return c.Deposit(markerName, seal(markerFormat, master, markerName, mine))
 }
 
+// anyObject names one object of the prefix, or none if that is empty. The probe's does not count.
+func (c *Cluster) anyObject() (string, error) {
+	present, err := c.bucket.List(c.ctx, "", "", 2)
+	for _, object := range present {
+		if object.Name != objects.ProbeName {
+			return object.Name, err
+		}
+	}
+	return "", err
+}
+
+func errNoKeyFile(m membership) error {
+	return fault.Usage.Errorf("the key file %q does not exist, and %s is in use; copy the file from a host that uses it", m.KeyFile, m.URL)
+}
+
 func errForeign(url, name string) error {
 	return fault.Conflict.Errorf("%s holds something other than a Loam remote, such as %.200q; choose an empty prefix", url, name)
 }
@@ -203,7 +223,7 @@ func (c *Cluster) openMarker(m membership, content []byte) (found marker, err er
 		return found, err
 	}
 	if c.Master, err = keys.ReadFile(m.KeyFile); errors.Is(err, fs.ErrNotExist) {
-		return found, fault.Usage.Errorf("the key file %q does not exist, and %s is in use; copy the file from a host that uses it", m.KeyFile, m.URL)
+		return found, errNoKeyFile(m)
 	} else if err != nil {
 		return found, err
 	}

@@ -73,18 +73,23 @@ func Version() string {
 
 func newLog() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }
 
-// Run serves a home in the foreground until it is stopped.
-func Run(options Options) (err error) {
-	defer func() { supervisor.Report(err) }()
-	config, err := policy.LoadConfig(options.Home)
+// configure takes what no flag gave from config.toml, and checks that file and the policy.
+func (o *Options) configure() error {
+	config, err := policy.LoadConfig(o.Home)
 	if err != nil {
 		return err
 	}
-	options.VolumePlugin = cmp.Or(options.VolumePlugin, config.VolumePlugin)
-	options.Group = cmp.Or(options.Group, config.Group)
-	options.Remote, options.KeyFile = cmp.Or(options.Remote, config.Remote), cmp.Or(options.KeyFile, config.KeyFile)
-	options.CacheBytes = cmp.Or(options.CacheBytes, config.CacheBytes)
-	if err := options.choosePolicy(config.Policy); err != nil {
+	o.VolumePlugin = cmp.Or(o.VolumePlugin, config.VolumePlugin)
+	o.Group = cmp.Or(o.Group, config.Group)
+	o.Remote, o.KeyFile = cmp.Or(o.Remote, config.Remote), cmp.Or(o.KeyFile, config.KeyFile)
+	o.CacheBytes = cmp.Or(o.CacheBytes, config.CacheBytes)
+	return o.choosePolicy(config.Policy)
+}
+
+// Run serves a home in the foreground until it is stopped.
+func Run(options Options) (err error) {
+	defer func() { supervisor.Report(err) }()
+	if err := options.configure(); err != nil {
 		return err
 	}
 	// The directory that the daemon was started in may be a mount that must stay free to go.
