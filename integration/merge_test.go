@@ -68,7 +68,7 @@ func TestAMergeWithConflictsListsThemAllAndChangesNothing(t *testing.T) {
 	w.diverge(t, `seq 9 >text; printf 'a\r\nb\r\n' >crlf; printf '\0' >binary`,
 		`sed -i 's/1/first/; s/5/source/' text; sed -i s/b/s/ crlf; echo s >>binary; echo clean >../outputs/clean`,
 		`sed -i 's/9/last/; s/5/target/' text; sed -i s/b/t/ crlf; echo t >>binary`)
-	before, log := survey(t, w.target, withTimes), m.loam("log", "target")
+	before, log := survey(t, w.target, withTimes), m.loam("--json", "log", "target")
 	all := []string{"/workspace/binary", "/workspace/crlf", "/workspace/text"}
 	wantEqual(t, "conflicts", m.conflicts("source", "target"), all)
 	wantEqual(t, "conflicts of a dry run", m.conflicts("source", "target", "--dry-run"), all)
@@ -76,7 +76,7 @@ func TestAMergeWithConflictsListsThemAllAndChangesNothing(t *testing.T) {
 	wantMention(t, m.try("merge", "source", "target").stdout, all...)
 	wantEqual(t, "a dry run", len(m.changes("merge", "source", "target", "--dry-run", "--prefer", "source")), 4)
 	wantEqual(t, "the target", survey(t, w.target, withTimes), before)
-	wantEqual(t, "its log", m.loam("log", "target"), log)
+	wantEqual(t, "its log", m.loam("--json", "log", "target"), log)
 	wantAbsent(t, w.target+"/../outputs/clean")
 
 	undo := ask[client.Merged](m, "merge", "source", "target", "--prefer", "source").Undo

@@ -42,7 +42,7 @@ func arrange(root command, args []string) (line commandLine, err error) {
 	current := root
 	for i := 0; i < len(args); i++ {
 		word := args[i]
-		sub := slices.IndexFunc(current.subcommands, func(c command) bool { return c.name == word })
+		sub, isVerb := current.subcommand(word)
 		switch {
 		case word == "-h" || word == "--help" || word == "help" && i == 0:
 			line.help = true
@@ -57,8 +57,8 @@ func arrange(root command, args []string) (line commandLine, err error) {
 				word += "=" + args[i]
 			}
 			line.flags = append(line.flags, word)
-		case sub >= 0:
-			current, line.verbs = current.subcommands[sub], append(line.verbs, word)
+		case isVerb:
+			current, line.verbs = sub, append(line.verbs, word)
 		case len(current.subcommands) > 0:
 			return line, line.unknownVerb(current, word)
 		default:
@@ -96,7 +96,7 @@ func (l commandLine) unknownVerb(group command, word string) error {
 	if err := l.checkFlags(group, group.takesAnywhere); err != nil {
 		return err
 	}
-	return l.misuse("unknown command %.60q", word)
+	return l.misuse("unknown command %.60q%s", word, didYouMean(group.suggestVerb(word)))
 }
 
 func (c command) takesAnywhere(name string) bool {
@@ -106,11 +106,11 @@ func (c command) takesAnywhere(name string) bool {
 func (l commandLine) checkFlags(c command, known func(name string) bool) error {
 	for _, word := range l.flags {
 		spelt, value, hasValue := strings.Cut(word, "=")
-		switch {
-		case !known(strings.TrimPrefix(spelt[1:], "-")) && c.runsCommand && l.tail == nil:
+		switch name := strings.TrimPrefix(spelt[1:], "-"); {
+		case !known(name) && c.runsCommand && l.tail == nil:
 			return l.misuse("unknown flag %.60q (the command to run goes after --)", spelt)
-		case !known(strings.TrimPrefix(spelt[1:], "-")):
-			return l.misuse("unknown flag %.60q", spelt)
+		case !known(name):
+			return l.misuse("unknown flag %.60q%s", spelt, didYouMean(c.suggestFlag(name)))
 		case hasValue && value == "":
 			// Most often an unset variable; falling back to the default could mix up users or homes.
 			return l.misuse("%s is empty", spelt)

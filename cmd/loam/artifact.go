@@ -31,7 +31,7 @@ func artifactCommands() []command {
 			flags: []cli.Flag{&cli.IntFlag{Name: "version", Usage: "only version `N`", DefaultText: "all"}, toggle("approved", "only the approved ones")},
 		},
 		{
-			name: "get", operands: one, summary: "write an artifact to stdout or a file; a directory is a tar file", example: "loam artifact get demo report.pdf -o report.pdf", action: onArtifact(getArtifact),
+			name: "get", operands: one, summary: "write an artifact to stdout or a file; a directory is a tar file", example: "loam artifact get demo report.pdf -o report.pdf", action: withDaemon(interruptible(ofArtifact(getArtifact))),
 			flags: append(slices.Clone(choice), toggle("bundle", "write a tar file that has the proof too, for \"loam verify\""),
 				&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "write to `FILE`"}),
 		},
@@ -47,7 +47,11 @@ func artifactCommands() []command {
 
 // onArtifact gives an action the artifact that the operands and flags name.
 func onArtifact(action func(*invocation, *client.Client, client.ArtifactRef) error) func(*invocation) error {
-	return withDaemon(func(in *invocation, c *client.Client) (err error) {
+	return withDaemon(ofArtifact(action))
+}
+
+func ofArtifact(action func(*invocation, *client.Client, client.ArtifactRef) error) func(*invocation, *client.Client) error {
+	return func(in *invocation, c *client.Client) (err error) {
 		want := client.ArtifactRef{Sandbox: in.operand(0), Name: in.operand(1), Approved: in.Bool("approved")}
 		if want.Name == "" {
 			want.ID, want.Sandbox = want.Sandbox, ""
@@ -56,7 +60,7 @@ func onArtifact(action func(*invocation, *client.Client, client.ArtifactRef) err
 			return err
 		}
 		return action(in, c, want)
-	})
+	}
 }
 
 func listArtifacts(in *invocation, c *client.Client) error {
@@ -105,6 +109,7 @@ func getArtifact(in *invocation, c *client.Client, want client.ArtifactRef) erro
 	if path == "" || path == "-" {
 		return in.printContent(content)
 	}
+	in.mustCleanUp.Store(true)
 	written, err := save(path, content)
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return fmt.Errorf("cannot write %q: %w; give -o another file", path, pathErr.Err)

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/urfave/cli/v2"
 
@@ -23,6 +24,7 @@ type command struct {
 	name        string
 	operands    string // Such as "REF [NAME]". Their number is checked against it.
 	runsCommand bool   // What follows "--" is a command, not more operands.
+	hidden      bool   // For scripts of Loam's own.
 	summary     string
 	example     string
 	flags       []cli.Flag
@@ -30,10 +32,35 @@ type command struct {
 	subcommands []command
 }
 
+func rootCommand() command {
+	return command{name: "loam", summary: "a POSIX disk for agent sandboxes, with snapshots, forks and artifacts", subcommands: commands()}
+}
+
+func (c command) subcommand(name string) (command, bool) {
+	for _, sub := range c.subcommands {
+		if sub.name == name {
+			return sub, true
+		}
+	}
+	return command{}, false
+}
+
+func (c command) visibleCommands() []command {
+	return slices.DeleteFunc(slices.Clone(c.subcommands), func(sub command) bool { return sub.hidden })
+}
+
+// anExample is the command's own, or for a group that of its first command.
+func (c command) anExample() string {
+	if c.example == "" && len(c.subcommands) > 0 {
+		return c.subcommands[0].anExample()
+	}
+	return c.example
+}
+
 func globalFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "home", EnvVars: []string{"LOAM_HOME"}, Usage: "the `DIR` that holds everything", DefaultText: "/var/lib/loam for root, else $XDG_DATA_HOME/loam"},
-		&cli.StringFlag{Name: "socket", EnvVars: []string{"LOAM_SOCKET"}, Usage: "the daemon's socket at `PATH`", DefaultText: "control.sock in the home"},
+		&cli.StringFlag{Name: "socket", EnvVars: []string{"LOAM_SOCKET"}, Usage: "the daemon's `SOCKET`", DefaultText: "control.sock in the home"},
 		&cli.StringFlag{Name: "tenant", EnvVars: []string{"LOAM_TENANT"}, Usage: "act for the tenant `NAME`", DefaultText: client.DefaultTenant},
 		&cli.StringFlag{Name: "actor", EnvVars: []string{"LOAM_ACTOR"}, Usage: "tell the audit record that this is done for `TEXT`"},
 		toggle("json", "print one JSON value, and errors as JSON"),
@@ -55,13 +82,11 @@ func (c command) allFlags() []cli.Flag { return slices.Concat(c.flags, globalFla
 func (c command) build(line commandLine, stdout io.Writer) *cli.Command {
 	built := &cli.Command{
 		Name: c.name, Usage: c.summary, ArgsUsage: c.synopsis(), Flags: c.allFlags(), HideHelpCommand: true,
+		Description: "Example: " + c.anExample(), Hidden: c.hidden,
 		OnUsageError: func(_ *cli.Context, err error, _ bool) error { return line.misuse("%v", err) },
 		Action: func(ctx *cli.Context) error {
-			return c.action(&invocation{Context: ctx, ctx: ctx.Context, operands: line.operands, tail: line.tail, stdout: stdout})
+			return c.action(&invocation{Context: ctx, ctx: ctx.Context, command: c, operands: line.operands, tail: line.tail, stdout: stdout})
 		},
-	}
-	if c.example != "" {
-		built.Description = "Example: " + c.example
 	}
 	for _, sub := range c.subcommands {
 		built.Subcommands = append(built.Subcommands, sub.build(line, stdout))
@@ -80,9 +105,14 @@ func (c command) synopsis() string {
 type invocation struct {
 	*cli.Context
 	ctx      context.Context
+	command  command
 	operands []string
 	tail     []string
 	stdout   io.Writer
+	progress *progress
+
+	// mustCleanUp makes an interruption wait for the action, which has files or forks to remove.
+	mustCleanUp atomic.Bool
 }
 
 // operand returns "" for an optional operand that was left out.
@@ -161,7 +191,8 @@ func withDaemon(action func(*invocation, *client.Client) error) func(*invocation
 		if actor := in.String("actor"); actor != "" {
 			in.ctx = client.WithActor(in.ctx, actor)
 		}
-		return action(in, client.New(socket, tenant))
+		c := client.New(socket, tenant)
+		return in.suggestRef(c, action(in, c))
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/urfave/cli/v2"
-	"golang.org/x/term"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
@@ -65,8 +64,7 @@ const (
 var kindColours = map[string]colour{"added": green, "modified": yellow, "deleted": red, "renamed": cyan}
 
 func (in *invocation) screen() *screen {
-	file, isFile := in.stdout.(*os.File)
-	terminal := isFile && term.IsTerminal(int(file.Fd()))
+	terminal := isTerminal(in.stdout)
 	return &screen{terminal: terminal, coloured: terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
 }
 

@@ -11,7 +11,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -50,7 +49,7 @@ func ls(in *invocation, c *client.Client) error {
 			if name = plain(name); file.Target != "" {
 				name += " -> " + plain(file.Target)
 			}
-			p.row(file.Type, fmt.Sprintf("%04o", file.Mode), strconv.FormatInt(file.Size, 10), file.ModTime.Local().Format(time.DateTime), name)
+			p.row(file.Type, fmt.Sprintf("%04o", file.Mode), size(file.Size), file.ModTime.Local().Format(time.DateTime), name)
 		}
 	})
 }

@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"github.com/loamfs/loam/client"
@@ -122,13 +122,13 @@ func showLog(in *invocation, c *client.Client) error {
 		return err
 	}
 	return in.print(log, func(p *page) {
-		p.row("ID", "NAME", "TIME", "REASON", "LABELS")
+		p.row("ID", "NAME", "TAKEN", "REASON", "LABELS")
 		for _, snap := range log {
 			var pairs []string
 			for _, key := range slices.Sorted(maps.Keys(snap.Labels)) {
 				pairs = append(pairs, key+"="+snap.Labels[key])
 			}
-			p.row(snap.ID, orDash(snap.Name), snap.Time.Local().Format(time.DateTime), snap.Reason, orDash(strings.Join(pairs, " ")))
+			p.row(snap.ID, orDash(snap.Name), humanize.Time(snap.Time), snap.Reason, orDash(strings.Join(pairs, " ")))
 		}
 	})
 }

@@ -2,8 +2,8 @@ package main
 
 import (
 	"context"
-	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"github.com/loamfs/loam/client"
@@ -77,7 +77,7 @@ func listOps(pending bool) func(*invocation) error {
 		return in.print(ops, func(p *page) {
 			p.row("KEY", "STATE", "SANDBOX", "BEGUN", "RESULT")
 			for _, op := range ops {
-				p.row(op.Key, string(op.State), op.Sandbox, op.Begun.Local().Format(time.DateTime), orDash(string(op.Result)))
+				p.row(op.Key, string(op.State), op.Sandbox, humanize.Time(op.Begun), orDash(string(op.Result)))
 			}
 		})
 	})

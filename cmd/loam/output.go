@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+	"golang.org/x/text/width"
 )
 
 // A page is output for people. Tabs in it line up as columns.
@@ -35,6 +36,7 @@ func (p *page) paths(heading string, paths []string) {
 
 // print writes a result: as JSON under --json, else as describe puts it.
 func (in *invocation) print(result any, describe func(*page)) error {
+	in.progress.stop()
 	if in.Bool("json") {
 		var encoded strings.Builder
 		encoder := json.NewEncoder(&encoded)
@@ -48,11 +50,34 @@ func (in *invocation) print(result any, describe func(*page)) error {
 	}
 	var p page
 	describe(&p)
-	columns := tabwriter.NewWriter(in.stdout, 0, 0, 2, ' ', 0)
-	if _, err := columns.Write([]byte(p.String())); err != nil {
-		return err
+	_, err := io.WriteString(in.stdout, aligned(p.String()))
+	return err
+}
+
+// printText writes a text as it is, or under --json as the value of a field.
+func (in *invocation) printText(field, text string) error {
+	if in.Bool("json") {
+		return in.print(map[string]string{field: text}, nil)
 	}
-	return columns.Flush()
+	_, err := io.WriteString(in.stdout, text)
+	return err
+}
+
+// aligned turns tabs into columns. A tabwriter takes each character for one cell
+// of the terminal, so those that take two pass through it with a filler.
+func aligned(text string) string {
+	const filler = "\x00"
+	var padded, out strings.Builder
+	for _, r := range text {
+		padded.WriteRune(r)
+		if kind := width.LookupRune(r).Kind(); kind == width.EastAsianWide || kind == width.EastAsianFullwidth {
+			padded.WriteString(filler)
+		}
+	}
+	columns := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
+	_, _ = io.WriteString(columns, padded.String()) // A Builder does not fail.
+	_ = columns.Flush()
+	return strings.ReplaceAll(out.String(), filler, "")
 }
 
 // escapeControls escapes what JSON allows in a string and a terminal would act on.

@@ -15,7 +15,7 @@ import (
 
 func remoteCommands() []command {
 	return []command{{
-		name: "sync", operands: "[REF]", summary: "wait until the bucket has every write so far", example: "loam sync demo", action: withDaemon(syncRemote),
+		name: "sync", operands: "[REF]", summary: "wait until the bucket has every write so far", example: "loam sync demo", action: withDaemon(withProgress("syncing", syncRemote)),
 		flags: []cli.Flag{option("prefer", "the `SIDE` that wins a conflict in /memories: local or remote")},
 	}}
 }
@@ -38,6 +38,13 @@ func syncRemote(in *invocation, c *client.Client) error {
 	if err != nil {
 		return err
 	}
+	go in.progress.follow(in.ctx, func() (string, bool) {
+		status, err := c.Status(in.ctx)
+		if err != nil || status.Remote == nil {
+			return "", false
+		}
+		return size(status.Remote.UnsentBytes) + " unsent", true
+	})
 	status, err := c.Sync(in.ctx, client.SyncRequest{Ref: in.operand(0), Prefer: client.Prefer(prefer)})
 	if err != nil {
 		return err

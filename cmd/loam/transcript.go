@@ -12,7 +12,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
-	"golang.org/x/term"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
@@ -79,7 +78,7 @@ func readTranscript(in *invocation, c *client.Client) error {
 	if in.Bool("json") {
 		return printEntries(in.stdout, lines, "[", ",", "]\n")
 	}
-	if file, ok := in.stdout.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	if isTerminal(in.stdout) {
 		return printEntries(in.stdout, lines, "", "", "")
 	}
 	_, err = io.Copy(in.stdout, lines)

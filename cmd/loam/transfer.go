@@ -2,13 +2,11 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
-	"os/signal"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
@@ -26,7 +24,7 @@ func transferCommands() []command {
 	return []command{
 		{
 			name: "import", operands: "SOURCE REF:PATH", summary: "copy a directory, a tar file or - into a sandbox, without a mount",
-			example: "loam import ./app demo:/workspace", action: withDaemon(importTree),
+			example: "loam import ./app demo:/workspace", action: withDaemon(interruptible(importTree)),
 		},
 		{
 			name: "export", operands: "REF[:PATH] DEST", summary: "copy files out to a directory, a tar file or -, without a mount",
@@ -42,35 +40,6 @@ func transferCommands() []command {
 	}
 }
 
-// interruptible lets an action clean up after a signal, and then exits as a shell reports one.
-func interruptible(action func(*invocation, *client.Client) error) func(*invocation, *client.Client) error {
-	return func(in *invocation, c *client.Client) error {
-		signals := make(chan os.Signal, 1)
-		for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM} {
-			if !signal.Ignored(s) {
-				signal.Notify(signals, s)
-			}
-		}
-		defer signal.Stop(signals)
-		ctx, cancel := context.WithCancelCause(in.ctx)
-		defer cancel(nil)
-		go func() {
-			select {
-			case s := <-signals:
-				signal.Stop(signals) // A second one ends the process at once.
-				number, _ := s.(syscall.Signal)
-				cancel(commandStatus(128 + number))
-			case <-ctx.Done():
-			}
-		}()
-		in.ctx = ctx
-		if err := action(in, c); err != nil {
-			return cmp.Or(context.Cause(ctx), err)
-		}
-		return nil
-	}
-}
-
 func importTree(in *invocation, c *client.Client) (err error) {
 	var source io.ReadCloser = os.Stdin
 	if in.operand(0) != "-" {
@@ -81,8 +50,10 @@ func importTree(in *invocation, c *client.Client) (err error) {
 	} else if term.IsTerminal(syscall.Stdin) {
 		return fault.Usage.Errorf("standard input is a terminal; pipe an archive in, or name a file")
 	}
+	shown := in.startProgress("importing", bytesLeft(source))
+	defer shown.stop()
 	where, path := ref.SplitPath(in.operand(1))
-	done, err := c.Import(in.ctx, client.ImportRequest{Ref: where, Path: path, Archive: source})
+	done, err := c.Import(in.ctx, client.ImportRequest{Ref: where, Path: path, Archive: shown.counting(source)})
 	if err != nil {
 		return err
 	}
@@ -97,6 +68,20 @@ func importTree(in *invocation, c *client.Client) (err error) {
 	})
 }
 
+// bytesLeft returns how much more a regular file will give, and 0 for any other stream.
+func bytesLeft(source io.Reader) int64 {
+	file, ok := source.(*os.File)
+	if !ok {
+		return 0
+	}
+	info, err := file.Stat()
+	offset, seekErr := file.Seek(0, io.SeekCurrent)
+	if err != nil || seekErr != nil || !info.Mode().IsRegular() {
+		return 0
+	}
+	return info.Size() - offset
+}
+
 func exportTree(in *invocation, c *client.Client) error {
 	destination := in.operand(1)
 	format, err := archive.FormatFor(destination, in.String("format"))
@@ -106,12 +91,16 @@ func exportTree(in *invocation, c *client.Client) error {
 	if destination == "-" && !in.Bool("json") && term.IsTerminal(syscall.Stdout) {
 		return fault.Usage.Errorf("standard output is a terminal; redirect it, or name a file")
 	}
+	in.mustCleanUp.Store(destination != "-")
+	shown := in.startProgress("exporting", 0)
+	defer shown.stop()
 	where, path := ref.SplitPath(in.operand(0))
-	tar, err := c.Export(in.ctx, client.ExportRequest{Ref: where, Path: path, Sockets: format == archive.Directory})
+	stream, err := c.Export(in.ctx, client.ExportRequest{Ref: where, Path: path, Sockets: format == archive.Directory})
 	if err != nil {
 		return err
 	}
-	defer tar.Close()
+	defer stream.Close()
+	tar := shown.counting(stream)
 	if format == archive.Directory {
 		return in.unpack(destination, tar)
 	}
@@ -154,6 +143,7 @@ func bisectHistory(in *invocation, c *client.Client) error {
 	if err != nil {
 		return err
 	}
+	in.mustCleanUp.Store(true)
 	steps, err := c.Steps(in.ctx, client.StepsRequest{Good: in.operand(0), Bad: in.operand(1)})
 	if err != nil {
 		return err
