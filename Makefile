@@ -10,7 +10,7 @@ GO_TEST = $(GO) test -count=1 -exec $(CURDIR)/scripts/as-root
 UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v -e /integration$$ -e /crashtest$$)
 TIME_LIMIT = 12m
 
-.PHONY: build demo test test-unit test-crash test-integration test-model test-s3 lint soak fuzz bench tools clean
+.PHONY: build demo test test-unit test-crash test-integration test-model test-s3 acceptance lint soak fuzz bench tools clean
 .NOTPARALLEL:
 
 build:
@@ -20,7 +20,7 @@ demo: build
 	@scripts/install-tools demo
 	@scripts/as-root scripts/demo $(CURDIR)/bin/loam "$$($(GO) env GOROOT)/src"
 
-test: test-unit test-crash test-integration test-model
+test: test-unit test-crash acceptance test-integration test-model
 
 test-unit: tools
 	CGO_ENABLED=1 $(GO_TEST) -race -timeout $(TIME_LIMIT) $(UNIT_PACKAGES)
@@ -29,9 +29,12 @@ test-unit: tools
 test-crash:
 	$(GO) test -count=1 -timeout $(TIME_LIMIT) ./internal/crashtest
 
-# RUN picks tests by name: make test-integration RUN=Restore
+# RUN picks tests by name: make test-integration RUN=Restore. Without it, the ten scenarios are left to their own target.
 test-integration: build tools
-	LOAM_TEST_BINARY=$(CURDIR)/bin/loam $(GO_TEST) -v -timeout $(TIME_LIMIT) -run '$(RUN)' ./integration
+	LOAM_TEST_BINARY=$(CURDIR)/bin/loam $(GO_TEST) -v -timeout $(TIME_LIMIT) $(if $(RUN),-run '$(RUN)',-skip '^TestAcceptance') ./integration
+
+acceptance: build tools
+	@LOAM_TEST_BINARY=$(CURDIR)/bin/loam scripts/acceptance $(GO_TEST) -v -timeout $(TIME_LIMIT) -run '^TestAcceptance' ./integration
 
 # The model test again, against a daemon built with the race detector. It gets fewer histories,
 # because the detector makes each of package fs's helper processes sleep a second as it exits.
