@@ -15,6 +15,12 @@ func (r *request) open() error {
 	if r.config.ReadOnly && (truncates || in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY) {
 		return syscall.EROFS
 	}
+	if truncates || in.Flags&syscall.O_ACCMODE != syscall.O_RDONLY {
+		if err := r.volume.BeginOpen(r.header.Pid, r.ino()); err != nil {
+			return err
+		}
+		defer r.volume.EndOpen(r.ino())
+	}
 	if truncates {
 		fields := store.SetSize
 		if in.Mode&fuse.OPEN_KILL_SUIDGID != 0 { // go-fuse's name for the second flags field.
@@ -30,7 +36,7 @@ func (r *request) open() error {
 
 func (r *request) replyOpen(ino store.Ino, flags uint32) error {
 	*output[fuse.OpenOut](r) = fuse.OpenOut{Fh: r.number(), OpenFlags: fuse.FOPEN_KEEP_CACHE | fuse.FOPEN_NOFLUSH}
-	return r.session.open(r.number(), ino, flags&syscall.O_ACCMODE == syscall.O_RDWR)
+	return r.session.open(r.number(), ino, flags&syscall.O_ACCMODE)
 }
 
 func (r *request) release() error {

@@ -18,7 +18,7 @@ func (r *request) openDirExternal() error {
 		return err
 	}
 	output[fuse.OpenOut](r).Fh = r.number()
-	return r.session.open(r.number(), inoOf(dir.Key), false)
+	return r.session.open(r.number(), inoOf(dir.Key), syscall.O_RDONLY)
 }
 
 func (r *request) releaseDirExternal() error {

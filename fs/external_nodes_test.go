@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -33,7 +34,7 @@ func TestExternalNodesAreReusedOnlyWhenNothingNamesThem(t *testing.T) {
 	}
 	const handle = 8
 	known := add("known", true)
-	m.must(s.open(handle, inoOf("dir/"), false))
+	m.must(s.open(handle, inoOf("dir/"), syscall.O_RDONLY))
 	cookie := add("dir/listed", false)
 	n.forget(add("dir/forgotten", true), 1)
 	for round := range 1000 {

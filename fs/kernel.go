@@ -18,6 +18,8 @@ type kernel struct{ conn *Conn }
 func (k kernel) Knows(ino store.Ino) bool  { return k.conn.session.knows(ino) }
 func (k kernel) IsOpen(ino store.Ino) bool { return k.conn.session.isOpen(ino) }
 
+func (k kernel) IsOpenToWrite(ino store.Ino) bool { return k.conn.session.opens(ino).writable > 0 }
+
 func (k kernel) Flush() error {
 	inos := k.conn.session.mappable()
 	if len(inos) == 0 {

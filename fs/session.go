@@ -25,9 +25,10 @@ const (
 	sessionBytes   = slotBytes + deskBytes
 	headerBytes    = 64
 
-	// handleBit tells a handle's key from an inode's, and mappableBit marks a handle that can be mapped for writing.
+	// handleBit tells a handle's key from an inode's. The other two mark a handle that can be mapped for writing, or written to.
 	handleBit   = 1 << 63
 	mappableBit = 1 << 63
+	writableBit = 1 << 62
 )
 
 type sessionHeader struct {
@@ -58,7 +59,7 @@ type session struct {
 	notes   map[uint64]bool // their keys
 }
 
-type openCount struct{ all, mappable int32 }
+type openCount struct{ all, writable, mappable int32 }
 
 // NewSession returns the memory for a new connection. Whoever outlives the worker must keep it with the device.
 func NewSession() (*os.File, error) {
@@ -179,14 +180,17 @@ func (s *session) knows(ino store.Ino) bool {
 
 // open notes a handle. The handle is the number of the request that opened it,
 // so that a resent OPEN or RELEASE changes nothing.
-func (s *session) open(handle uint64, ino store.Ino, mappable bool) error {
+func (s *session) open(handle uint64, ino store.Ino, access uint32) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, ok := s.byKey[handle|handleBit]; ok {
 		return nil
 	}
 	value := uint64(ino)
-	if mappable {
+	if access != unix.O_RDONLY {
+		value |= writableBit
+	}
+	if access == unix.O_RDWR {
 		value |= mappableBit
 	}
 	err := s.insertLocked(handle|handleBit, value)
@@ -206,10 +210,13 @@ func (s *session) release(handle uint64) {
 }
 
 func (s *session) countLocked(value uint64, step int32) {
-	ino := store.Ino(value &^ mappableBit)
+	ino := store.Ino(value &^ (mappableBit | writableBit))
 	count := s.handles[ino]
 	if count.all += step; value&mappableBit != 0 {
 		count.mappable += step
+	}
+	if value&writableBit != 0 {
+		count.writable += step
 	}
 	if count.all == 0 {
 		delete(s.handles, ino)
@@ -218,10 +225,12 @@ func (s *session) countLocked(value uint64, step int32) {
 	}
 }
 
-func (s *session) isOpen(ino store.Ino) bool {
+func (s *session) isOpen(ino store.Ino) bool { return s.opens(ino).all > 0 }
+
+func (s *session) opens(ino store.Ino) openCount {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.handles[ino].all > 0
+	return s.handles[ino]
 }
 
 // mappable returns the files that may have dirty pages. A mapping keeps its handle open.

@@ -138,7 +138,9 @@ func (e *Edit) holdLocked() error {
 		h.out = h.library.blobs.NewWriter(h.key)
 		for i := 0; err == nil && i < len(h.volumes); i++ {
 			v := h.volumes[i]
-			v.live, _, err = h.library.store.Clean(h.out, h.Info().Volumes[v.name])
+			if v.live = h.Info().Volumes[v.name]; !v.replacement.Exact {
+				v.live, _, err = h.library.store.Clean(h.out, v.live)
+			}
 		}
 		if err != nil {
 			return err

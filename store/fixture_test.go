@@ -184,6 +184,7 @@ type recordingKernel struct {
 
 func (k *recordingKernel) Knows(ino Ino) bool             { return k.open[ino] }
 func (k *recordingKernel) IsOpen(ino Ino) bool            { return k.open[ino] }
+func (k *recordingKernel) IsOpenToWrite(ino Ino) bool     { return k.open[ino] }
 func (k *recordingKernel) Flush() error                   { return nil }
 func (k *recordingKernel) NewNotifier() (Notifier, error) { return k, nil }
 func (k *recordingKernel) Fire() error                    { return nil }

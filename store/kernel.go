@@ -13,6 +13,8 @@ type Kernel interface {
 	Knows(Ino) bool
 	// IsOpen reports whether a process has a file open.
 	IsOpen(Ino) bool
+	// IsOpenToWrite reports whether one has it open for writing.
+	IsOpenToWrite(Ino) bool
 	// Flush returns once the stores made so far through shared mappings have been written.
 	Flush() error
 	// NewNotifier prepares to tell the kernel of a replacement.

@@ -22,7 +22,7 @@ const (
 	kindExtent             // end offset -> bytes, or a part of a chunk
 
 	// These belong to inode 0, which is the volume itself.
-	kindOrphan   // inode number -> linkable, or nothing
+	kindOrphan   // inode number -> linkable, superseded, or nothing
 	kindExcluded // directory, name -> nothing
 	kindPatterns // -> the patterns by which kindExcluded was indexed
 )
@@ -32,6 +32,8 @@ const (
 	prefixSize     = 8 + 1
 	// linkable marks an orphan that was made without a name, and may yet get one.
 	linkable = "l"
+	// superseded marks an orphan whose edited copy has taken its names, so that nobody may begin to change it.
+	superseded = "s"
 )
 
 func appendPrefix(out []byte, ino Ino, k kind) []byte {

@@ -14,6 +14,7 @@ type plan struct {
 	*Delta
 	live, target *view
 	kernel       Kernel
+	reserved     Ino // the file that no process could write to, if any
 
 	// waiting has the directories still to visit. A tree can be too deep to recurse into.
 	waiting []directories
@@ -233,7 +234,11 @@ func (p *plan) orphan(ino Ino) error {
 		if a.Links = 0; a.IsDir() {
 			a.Size = 0
 		}
-		t.addOrphan(ino, "")
+		if ino == p.reserved {
+			t.addOrphan(ino, superseded)
+		} else {
+			t.addOrphan(ino, "")
+		}
 		t.putAttr(&a)
 		return err
 	})

@@ -14,9 +14,12 @@ import (
 type Replacement struct {
 	// StillOpen has the paths of the replaced files that a process holds. Plan sets it.
 	StillOpen []string
+	// Exact says that the target is an edit of the live state itself, with its excluded files and mount points.
+	Exact bool
 
 	volume       *Volume
 	notifier     Notifier // nil if no kernel is attached
+	reserved     Ino
 	state        State
 	invalidation Invalidation
 	installed    bool
@@ -57,7 +60,10 @@ func (r *Replacement) Plan(out *cas.Writer, target State) (State, error) {
 	}
 	target.NextIno = max(target.NextIno, live.NextIno)
 	live.NextIno = target.NextIno
-	target, err := v.store.keepLocal(out, live, target, &rules)
+	var err error
+	if !r.Exact {
+		target, err = v.store.keepLocal(out, live, target, &rules)
+	}
 	if err != nil || r.notifier == nil {
 		r.state = target // With no kernel, nobody depends on inode numbers.
 		return r.state, err
@@ -65,6 +71,7 @@ func (r *Replacement) Plan(out *cas.Writer, target State) (State, error) {
 	live.NextIno = target.NextIno
 	p, err := v.store.newPlan(out, live, target, v.kernel)
 	if err == nil {
+		p.reserved = r.reserved
 		r.state, err = p.run()
 	}
 	if err != nil {
@@ -90,6 +97,7 @@ func (r *Replacement) Install() {
 func (r *Replacement) resumeLocked() {
 	r.volume.held = false
 	r.volume.resumed.Broadcast()
+	r.volume.gate.end()
 }
 
 // End returns once the kernel has forgotten the old state. That waits for

@@ -20,7 +20,7 @@ const (
 // SetAttr copies some fields of to into an inode.
 func (v *Volume) SetAttr(request Request, ino Ino, fields Field, to Attr) error {
 	_, err := v.update(request, func(t *tx) error {
-		a, err := t.attr(ino)
+		a, err := t.current(ino)
 		if err != nil {
 			return err
 		}

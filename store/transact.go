@@ -39,7 +39,7 @@ func (v *Volume) Instant() *Volume {
 }
 
 func (v *Volume) copyLocked(layers []*layer) *Volume {
-	copied := &Volume{store: v.store, layers: layers, base: v.base, totals: v.totals, sealed: v.sealed}
+	copied := &Volume{store: v.store, layers: layers, base: v.base, totals: v.totals, sealed: v.sealed, ahead: v.ahead}
 	copied.resumed.L = &copied.mu
 	return copied
 }

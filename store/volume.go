@@ -28,6 +28,7 @@ type Volume struct {
 	accounts []*Account
 	requests requests
 	stale    staleNames
+	gate     gate
 	ahead    *readAhead // nil if there is no bucket
 	recall   recall
 
@@ -104,6 +105,7 @@ func (s *Store) View(state State) *Volume { return s.newVolume(state) }
 func (s *Store) newVolume(state State) *Volume {
 	v := &Volume{store: s, layers: []*layer{newLayer()}, base: s.forest.Tree(state.Root), totals: state.totals(), sealed: state.totals()}
 	v.resumed.L = &v.mu
+	v.gate.init()
 	if s.blobs.HasRemote() {
 		v.ahead = &readAhead{}
 	}
