@@ -67,6 +67,10 @@ func (tr *trial) say(ctx context.Context) (any, error) {
 
 var payment = client.OpRequest{Sandbox: "demo", Key: "payment"}
 
+func (tr *trial) deleteReport(ctx context.Context) (any, error) {
+	return tr.DeleteFile(ctx, client.DeleteFileRequest{Ref: "demo", Path: "/outputs/report"})
+}
+
 func (tr *trial) begin(ctx context.Context) (any, error) { return tr.BeginOp(ctx, payment) }
 
 func (tr *trial) startContainer(context.Context) (any, error) {
@@ -158,6 +162,13 @@ var retriedRequests = map[string][]trialStep{
 	"import":          {func(tr *trial, ctx context.Context) (any, error) { return tr.put(ctx, "demo", "the newest") }},
 	"remove":          {(*trial).save, func(tr *trial, ctx context.Context) (any, error) { return tr.Remove(ctx, "demo", true) }},
 	"remove-snapshot": {func(tr *trial, ctx context.Context) (any, error) { return tr.Remove(ctx, "demo@latest", false) }},
+	"delete-file":     {(*trial).deleteReport},
+	"write-file": {(*trial).deleteReport, func(tr *trial, ctx context.Context) (any, error) {
+		return tr.WriteFile(ctx, client.WriteFileRequest{Ref: "demo", Path: "/outputs/report", Content: strings.NewReader("text"), CreateOnly: true})
+	}},
+	"edit-file": {(*trial).mount, func(tr *trial, ctx context.Context) (any, error) {
+		return tr.EditFile(ctx, client.EditFileRequest{Ref: "demo", Path: "/outputs/report", Old: "new", New: "renew"})
+	}},
 	"promote": {func(tr *trial, ctx context.Context) (any, error) {
 		return tr.Promote(ctx, client.PromoteRequest{Sandbox: "demo", Path: "/outputs/report"})
 	}},

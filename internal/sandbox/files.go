@@ -1,9 +1,11 @@
 package sandbox
 
 import (
+	"cmp"
 	"io"
 	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"unicode/utf8"
@@ -14,48 +16,78 @@ import (
 	"github.com/loamfs/loam/store"
 )
 
+// A cursor is the cookie of the last entry that was listed.
+const cursorBase = 36
+
 var fileTypes = map[uint32]string{
 	syscall.S_IFREG: "file", syscall.S_IFDIR: "dir", syscall.S_IFLNK: "symlink", syscall.S_IFIFO: "fifo",
 	syscall.S_IFSOCK: "socket", syscall.S_IFCHR: "char", syscall.S_IFBLK: "block",
 }
 
-// ListFiles lists a directory by name, or describes a file.
-func (m *Manager) ListFiles(tenant string, r ref.Ref, name string) ([]client.File, error) {
+// ListFiles lists the part of a directory that follows a cursor, or describes a file.
+func (m *Manager) ListFiles(tenant string, r ref.Ref, name, cursor string, limit int) (page client.FilePage, err error) {
+	after, err := strconv.ParseUint(cmp.Or(cursor, "0"), cursorBase, 63)
+	if err != nil {
+		return page, fault.Usage.Errorf("invalid cursor %.40q; give the next of an earlier reply", cursor)
+	}
 	st, err := m.open(tenant, r)
 	if err != nil {
-		return nil, err
+		return page, err
 	}
 	defer st.close()
 	n, err := st.walk(name)
 	if err != nil {
-		return nil, err
+		return page, err
 	}
 	if !n.isDir() {
-		return []client.File{describeFile(path.Base(name), n.attr)}, nil
+		return client.FilePage{Type: fileTypes[n.attr.Type()], Files: []client.File{describeFile(path.Base(name), n.attr)}}, nil
 	}
-	attrs := map[string]store.Attr{}
+	page = client.FilePage{Type: fileTypes[syscall.S_IFDIR], Files: []client.File{}}
 	if n.volume != nil {
-		if err := n.volume.List(n.attr.Ino, func(name string, attr store.Attr) bool { attrs[name] = attr; return true }); err != nil {
-			return nil, err
-		}
-	}
-	files := make([]client.File, 0, len(attrs))
-	for name, attr := range attrs {
-		file := describeFile(name, attr)
-		if attr.Mode&syscall.S_IFMT == syscall.S_IFLNK {
-			if file.Target, err = n.volume.Readlink(attr.Ino); err != nil {
-				return nil, err
-			}
-		}
-		files = append(files, file)
+		err = n.list(&page, max(after, store.FirstCookie), limit)
 	}
 	for _, name := range routeChildren(st.settings.Routes, n.path) {
-		if _, stored := attrs[name]; !stored {
-			files = append(files, client.File{Name: name, Type: fileTypes[syscall.S_IFDIR], Mode: 0o755, ModTime: st.info.Created})
+		if cursor == "" && !n.has(name) {
+			page.Files = append(page.Files, describeFile(name, st.bareDir(name).attr))
 		}
 	}
-	slices.SortFunc(files, func(a, b client.File) int { return strings.Compare(a.Name, b.Name) })
-	return files, nil
+	slices.SortFunc(page.Files, func(a, b client.File) int { return strings.Compare(a.Name, b.Name) })
+	return page, err
+}
+
+func (n node) has(name string) bool {
+	if n.volume == nil {
+		return false
+	}
+	_, err := n.volume.Lookup(store.Request{}, store.Place{Dir: n.attr.Ino, Name: name})
+	return err == nil
+}
+
+func (n node) list(page *client.FilePage, after uint64, limit int) error {
+	entries, err := n.volume.Entries(n.attr.Ino, after, limit, true)
+	if err != nil || len(entries) == 0 {
+		return err
+	}
+	for _, entry := range entries {
+		file, err := describeEntry(n.volume, entry.Name, entry.Attr)
+		if err != nil {
+			return err
+		}
+		page.Files, after = append(page.Files, file), entry.Cookie
+	}
+	more, err := n.volume.Entries(n.attr.Ino, after, 1, false)
+	if page.Truncated = len(more) > 0; page.Truncated {
+		page.Next = strconv.FormatUint(after, cursorBase)
+	}
+	return err
+}
+
+// describeEntry is describeFile with a link's target.
+func describeEntry(volume *store.Volume, name string, attr store.Attr) (file client.File, err error) {
+	if file = describeFile(name, attr); attr.Type() == syscall.S_IFLNK {
+		file.Target, err = volume.Readlink(attr.Ino)
+	}
+	return file, err
 }
 
 func describeFile(name string, attr store.Attr) client.File {
@@ -70,13 +102,16 @@ func describeFile(name string, attr store.Attr) client.File {
 	return file
 }
 
-// ReadFile opens a regular file. The caller calls done when it has read it.
+// ReadFile opens a regular file as it is at this instant. The caller calls done when it has read it.
 func (m *Manager) ReadFile(tenant string, r ref.Ref, name string) (content *io.SectionReader, done func(), err error) {
 	st, err := m.open(tenant, r)
 	if err != nil {
 		return nil, nil, err
 	}
 	n, err := st.walk(name)
+	if err == nil {
+		n, err = n.steady()
+	}
 	if err == nil {
 		err = n.checkRegular(fault.Usage)
 	}

@@ -33,7 +33,7 @@ func rawList(texts []string) (raw [][]byte) {
 	return raw
 }
 
-// rewrite is the one way in which a live state is changed from outside its mounts.
+// rewrite changes a live state from outside its mounts, with a snapshot that undoes it.
 func (st *state) rewrite(rw snapshot.Rewrite, limits Limits) (result snapshot.Rewritten, err error) {
 	for _, path := range rw.Routes {
 		if r, ok := routeAt(st.settings.routes(), path); ok && !isOwn(r) {

@@ -45,23 +45,35 @@ func (st *state) absolute(name string) string {
 // walk finds a file as the sandbox's own processes would. Symbolic links are
 // followed through its stored routes alone, so they never lead to the host.
 func (st *state) walk(name string) (node, error) {
+	n, _, err := st.walkAsFarAsExists(name, true)
+	if err != nil {
+		return node{}, err
+	}
+	return n, nil
+}
+
+// walkAsFarAsExists is walk, and follows a link in the last component only if asked to. Where a
+// name is absent it fails, but also returns that name's directory and the components from there on.
+func (st *state) walkAsFarAsExists(name string, follow bool) (at node, missing []string, err error) {
 	if len(name) > maxPath || strings.ContainsRune(name, 0) {
-		return node{}, fault.Usage.Errorf("invalid path %.100q; give at most %d bytes with no NUL", name, maxPath)
+		return at, nil, fault.Usage.Errorf("invalid path %.100q; give at most %d bytes with no NUL", name, maxPath)
 	}
 	routes := st.settings.routes()
-	at, err := st.lstat(routes, "/")
+	at, err = st.lstat(routes, "/")
 	todo, links := strings.Split(st.absolute(name), "/"), 0
 	for err == nil && len(todo) > 0 {
 		if !at.isDir() {
-			return node{}, fault.NotFound.Errorf("%q in %q is not a directory; check the path with \"loam ls\"", at.path, st.ref)
+			return at, nil, fault.NotFound.Errorf("%q in %q is not a directory; check the path with \"loam ls\"", at.path, st.ref)
 		}
 		parent := at
-		at, err = st.lstat(routes, path.Join(at.path, todo[0]))
-		if todo = todo[1:]; err != nil || at.attr.Mode&syscall.S_IFMT != syscall.S_IFLNK {
+		if at, err = st.lstat(routes, path.Join(at.path, todo[0])); errors.Is(err, fault.NotFound) {
+			return parent, todo, err
+		}
+		if todo = todo[1:]; err != nil || at.attr.Type() != syscall.S_IFLNK || len(todo) == 0 && !follow {
 			continue
 		}
 		if links++; links > maxLinks {
-			return node{}, fault.Usage.Errorf("%q leads through more than %d symbolic links; look for a loop", name, maxLinks)
+			return at, nil, fault.Usage.Errorf("%q leads through more than %d symbolic links; look for a loop", name, maxLinks)
 		}
 		var target string
 		target, err = at.volume.Readlink(at.attr.Ino)
@@ -69,14 +81,14 @@ func (st *state) walk(name string) (node, error) {
 			at, err = st.lstat(routes, "/")
 		}
 	}
-	return at, err
+	return at, nil, err
 }
 
 func (st *state) lstat(routes policy.Routes, name string) (node, error) {
 	n := node{path: name}
 	r, inside, routed := routes.Find(name)
 	if routed && !isStored(r) {
-		return n, fault.Refused.Errorf("Loam does not store the files of the %s route %q; read them through a mount", r.Backend, r.Path)
+		return n, fault.Refused.Errorf("Loam does not store the files of the %s route %q; reach them through a mount", r.Backend, r.Path)
 	}
 	if routed {
 		p, err := st.place(r)
@@ -95,11 +107,35 @@ func (st *state) lstat(routes policy.Routes, name string) (node, error) {
 			return n, fmt.Errorf("read %q: %w", name, err)
 		}
 	}
-	if len(routeChildren(routes, name)) == 0 {
-		return n, fault.NotFound.Errorf("no file %.300q in %q; \"loam ls\" shows what there is", name, st.ref)
+	switch {
+	case len(routeChildren(routes, name)) > 0:
+		return st.bareDir(name), nil
+	case !routed:
+		return n, fault.NotFound.Errorf("%.300q is in no route of %q; listing / shows the routes", name, st.ref)
 	}
-	n.attr.Mode = syscall.S_IFDIR | 0o755
-	return n, nil
+	return n, fault.NotFound.Errorf("no file %.300q in %q; \"loam ls\" shows what there is", name, st.ref)
+}
+
+// bareDir stands for a directory that no volume stores.
+func (st *state) bareDir(name string) node {
+	return node{path: name, attr: store.Attr{Mode: syscall.S_IFDIR | 0o755, Mtime: store.TimeOf(st.info.Created)}}
+}
+
+// steady returns a node in a view of its volume that later changes leave alone. The view has every store
+// made so far through a shared mapping.
+func (n node) steady() (_ node, err error) {
+	if n.volume == nil || !n.volume.Durable() {
+		return n, nil
+	}
+	if err := n.volume.Flush(); err != nil {
+		return n, err
+	}
+	n.volume = n.volume.Instant()
+	n.attr, err = n.volume.Resolve(n.inside, false)
+	if _, gone := errors.AsType[syscall.Errno](err); gone && fault.KindOf(err) == fault.Other {
+		err = fault.NotFound.Errorf("%q was removed while it was being read; try again", n.path)
+	}
+	return n, err
 }
 
 // routeChildren returns the names in dir that are routes or lead to one.
