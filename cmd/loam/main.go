@@ -35,16 +35,16 @@ func main() {
 }
 
 func commands() []command {
-	return slices.Concat(sandboxCommands(), historyCommands(), fileCommands(), transferCommands(), artifactCommands(), transcriptCommands(), operationCommands(), scanCommands(), upkeepCommands(), remoteCommands(), daemonCommands())
+	return slices.Concat(sandboxCommands(), historyCommands(), fileCommands(), transferCommands(), artifactCommands(), transcriptCommands(), operationCommands(), scanCommands(), upkeepCommands(), remoteCommands(), daemonCommands(), setupCommands())
 }
 
 func execute(args []string, stdout, stderr io.Writer) int {
-	root := command{name: "loam", summary: "a POSIX disk for agent sandboxes, with snapshots, forks and artifacts", subcommands: commands()}
+	root := rootCommand()
 	line, err := arrange(root, args)
 	if err == nil {
 		built := root.build(line, stdout)
 		app := &cli.App{
-			Name: built.Name, HelpName: built.Name, Usage: built.Usage, Flags: built.Flags, Commands: built.Subcommands,
+			Name: built.Name, HelpName: built.Name, Usage: built.Usage, Description: built.Description, Flags: built.Flags, Commands: built.Subcommands,
 			Action: built.Action, OnUsageError: built.OnUsageError, Writer: stdout, ErrWriter: stderr,
 			HideHelpCommand: true, DisableSliceFlagSeparator: true, ExitErrHandler: func(*cli.Context, error) {},
 		}

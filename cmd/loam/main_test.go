@@ -72,10 +72,10 @@ func TestEveryCommandHasHelpAValidExampleAndDocs(t *testing.T) {
 	root := command{subcommands: commands()}
 	var visit func(verbs []string, c command)
 	visit = func(verbs []string, c command) {
-		for _, sub := range c.subcommands {
+		for _, sub := range c.visibleCommands() {
 			visit(append(slices.Clone(verbs), sub.name), sub)
 		}
-		if code, stdout, _ := try(t, append(slices.Clone(verbs), "--help")...); code != 0 || !strings.Contains(stdout, c.example) {
+		if code, stdout, _ := try(t, append(slices.Clone(verbs), "--help")...); code != 0 || !strings.Contains(stdout, "Example: loam ") || !strings.Contains(stdout, c.example) {
 			t.Errorf("%v --help: exit %d, stdout %q", verbs, code, stdout)
 		}
 		if c.action == nil {

@@ -13,12 +13,17 @@ import (
 func upkeepCommands() []command {
 	return []command{
 		{
+<<<<<<< Updated upstream
 			name: "gc", summary: "free the space that nothing needs", example: "loam gc --dry-run", action: withDaemon(collect),
 			flags: []cli.Flag{toggle("dry-run", "print the plan and change nothing"), option("grace", "spare the packs written to within `DURATION`, such as 1h: 0s by default, and 24h with a bucket")},
+=======
+			name: "gc", summary: "free the space that nothing needs", example: "loam gc --dry-run", action: withDaemon(withProgress("collecting", collect)),
+			flags: []cli.Flag{toggle("dry-run", "print the plan and change nothing"), option("grace", "spare the packs written to within `DURATION`, such as 1h")},
+>>>>>>> Stashed changes
 		},
 		eraseCommand(),
 		{
-			name: "check", summary: "verify what is stored, and name what damage touches", example: "loam check --read-data", action: withDaemon(checkHome),
+			name: "check", summary: "verify what is stored, and name what damage touches", example: "loam check --read-data", action: withDaemon(withProgress("checking", checkHome)),
 			flags: []cli.Flag{toggle("read-data", "also read the content of every file"), toggle("repair", "first rebuild the index, and mend what can be mended")},
 		},
 	}
