@@ -13,13 +13,8 @@ import (
 func upkeepCommands() []command {
 	return []command{
 		{
-<<<<<<< Updated upstream
-			name: "gc", summary: "free the space that nothing needs", example: "loam gc --dry-run", action: withDaemon(collect),
-			flags: []cli.Flag{toggle("dry-run", "print the plan and change nothing"), option("grace", "spare the packs written to within `DURATION`, such as 1h: 0s by default, and 24h with a bucket")},
-=======
 			name: "gc", summary: "free the space that nothing needs", example: "loam gc --dry-run", action: withDaemon(withProgress("collecting", collect)),
-			flags: []cli.Flag{toggle("dry-run", "print the plan and change nothing"), option("grace", "spare the packs written to within `DURATION`, such as 1h")},
->>>>>>> Stashed changes
+			flags: []cli.Flag{toggle("dry-run", "print the plan and change nothing"), option("grace", "spare the packs written to within `DURATION`, such as 1h: 0s by default, and 24h with a bucket")},
 		},
 		eraseCommand(),
 		{
