@@ -16,6 +16,10 @@ func run(in *invocation, c *client.Client) error {
 	if err != nil {
 		return err
 	}
+	binds, err := hostBinds(in.StringSlice("bind"))
+	if err != nil {
+		return err
+	}
 	// Without --image the sandbox's manifest may still name one, so all else is checked once it is mounted.
 	if in.IsSet("image") || in.IsSet("runtime") {
 		if err := runner.Check(cmp.Or(in.String("image"), "the manifest's"), in.String("runtime")); err != nil {
@@ -36,7 +40,8 @@ func run(in *invocation, c *client.Client) error {
 	spec := specOf(held.RunStarted)
 	spec.Command, spec.Image, spec.Runtime = in.tail, cmp.Or(in.String("image"), spec.Image), in.String("runtime")
 	var status int
-	if err = runner.Check(spec.Image, spec.Runtime); err == nil {
+	if err = cmp.Or(runner.Check(spec.Image, spec.Runtime), checkBinds(binds, spec.Binds)); err == nil {
+		spec.Binds = append(spec.Binds, binds...)
 		status, err = runner.Run(spec)
 	}
 	ended, endErr := held.End(in.ctx)
