@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"log/slog"
-	"math/rand/v2"
 	"path/filepath"
 	"sync"
 	"syscall"
@@ -15,7 +14,6 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
 	"github.com/loamfs/loam/internal/cluster"
-	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/fill"
 	"github.com/loamfs/loam/internal/objects"
 	"github.com/loamfs/loam/internal/ref"
@@ -56,91 +54,6 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	return &world{t: t, bucket: must(objects.OpenDirectory(t.TempDir())), keyFile: filepath.Join(t.TempDir(), "key")}
-}
-
-// A fate is what becomes of one request.
-type fate int
-
-const (
-	passes fate = iota
-	fails
-	losesReply
-	stalls
-	landsLate
-)
-
-// link is one host's way to the bucket.
-type link struct {
-	objects.Store
-	world *world
-
-	mu     sync.Mutex
-	decide func(name string) fate
-	// hang, if set while no request is under way, precedes each failure.
-	hang func()
-}
-
-func (l *link) set(decide func(name string) fate) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.decide = decide
-}
-
-func (l *link) carry(name string, request func() error) error {
-	l.mu.Lock()
-	outcome := passes
-	if l.decide != nil {
-		outcome = l.decide(name)
-	}
-	l.mu.Unlock()
-	pause := rand.N(60 * time.Millisecond)
-	switch outcome {
-	case stalls:
-		time.Sleep(pause)
-		fallthrough
-	case passes:
-		return request()
-	case losesReply:
-		_ = request()
-	case landsLate:
-		l.world.late.Go(func() {
-			time.Sleep(pause)
-			_ = request()
-		})
-	}
-	if l.hang != nil {
-		l.hang()
-	}
-	return fault.Unreachable.Errorf("the bucket answered 503")
-}
-
-func (l *link) Create(_ context.Context, name string, content []byte) error {
-	content = append([]byte{}, content...)
-	return l.carry(name, func() error { return l.Store.Create(context.Background(), name, content) })
-}
-
-func (l *link) Put(_ context.Context, name string, content []byte) error {
-	return l.carry(name, func() error { return l.Store.Put(context.Background(), name, content) })
-}
-
-func (l *link) Get(ctx context.Context, name string) ([]byte, error) {
-	if err := l.carry(name, func() error { return nil }); err != nil {
-		return nil, err
-	}
-	return l.Store.Get(ctx, name)
-}
-
-func (l *link) Read(ctx context.Context, name string, offset int64, out []byte) (int, error) {
-	if err := l.carry(name, func() error { return nil }); err != nil {
-		return 0, err
-	}
-	return l.Store.Read(ctx, name, offset, out)
-}
-
-// List looks first, so that a stall makes its answer stale.
-func (l *link) List(ctx context.Context, prefix, after string, limit int) ([]objects.Object, error) {
-	listed, err := l.Store.List(ctx, prefix, after, limit)
-	return listed, errors.Join(err, l.carry(prefix, func() error { return nil }))
 }
 
 // A host is a worker with no mounts.
