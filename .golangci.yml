@@ -26,6 +26,7 @@ linters:
           files: [$all, "!**/{loam,crashtest,clustertest}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/daemon
+            - pkg: github.com/loamfs/loam/internal/mcpserver
         api:
           files: [$all, "!**/{loam,crashtest,clustertest,daemon}/*.go"]
           deny:
@@ -87,7 +88,7 @@ linters:
             - pkg: github.com/loamfs/loam/internal/records
             - pkg: github.com/loamfs/loam/internal/cluster
         client:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,cluster,integration,bench,s3test}/*.go", "!**/objects/*_test.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,cluster,integration,bench,s3test,mcpserver}/*.go", "!**/objects/*_test.go"]
           deny:
             - pkg: github.com/loamfs/loam/client
             - pkg: github.com/loamfs/loam/policy
@@ -96,7 +97,7 @@ linters:
             - pkg: github.com/loamfs/loam/internal/supervisor
             - pkg: github.com/loamfs/loam/internal/objects
         disk:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,cluster,integration,bench,s3test,client,policy,keys,ref,supervisor,objects,simdisk}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,cluster,integration,bench,s3test,mcpserver,client,policy,keys,ref,supervisor,objects,simdisk}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/disk
             - pkg: github.com/loamfs/loam/internal/wire

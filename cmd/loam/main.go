@@ -35,7 +35,7 @@ func main() {
 }
 
 func commands() []command {
-	return slices.Concat(sandboxCommands(), historyCommands(), fileCommands(), transferCommands(), artifactCommands(), transcriptCommands(), operationCommands(), scanCommands(), upkeepCommands(), remoteCommands(), daemonCommands(), setupCommands())
+	return slices.Concat(sandboxCommands(), historyCommands(), fileCommands(), transferCommands(), artifactCommands(), transcriptCommands(), operationCommands(), scanCommands(), upkeepCommands(), remoteCommands(), mcpCommands(), daemonCommands(), setupCommands())
 }
 
 func execute(args []string, stdout, stderr io.Writer) int {
