@@ -1,8 +1,11 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"math"
+	"slices"
 	"time"
 )
 
@@ -64,6 +67,16 @@ func (r Retention) OfDrive(name string) Rule {
 		return rule
 	}
 	return r.AnyDrive
+}
+
+// Shortest returns the least keep_within and the least expire_after, audit's aside. With none it is Forever.
+func (r Retention) Shortest() (within, expiry time.Duration) {
+	within, expiry = Forever, Forever
+	rules := []Rule{r.Rule, r.AnyDrive, r.Artifacts, {KeepWithin: Forever, ExpireAfter: r.Sandboxes}, {KeepWithin: Forever, ExpireAfter: r.Transcripts}}
+	for _, rule := range slices.AppendSeq(slices.AppendSeq(rules, maps.Values(r.Routes)), maps.Values(r.Drives)) {
+		within, expiry = min(within, rule.KeepWithin), min(expiry, cmp.Or(rule.ExpireAfter, Forever))
+	}
+	return within, expiry
 }
 
 var ruleKeys = []string{"keep_last", "keep_within", "expire_after"}
