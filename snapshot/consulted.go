@@ -21,7 +21,18 @@ func (c *consulted) hold() (release func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.clock++
-	held := c.holds.PushBack(c.clock)
+	return c.releaser(c.holds.PushBack(c.clock))
+}
+
+// holdAll also keeps what the holds that began earlier have looked up. Such a
+// request may make its record after the caller has read, and end before the caller acts.
+func (c *consulted) holdAll() (release func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.releaser(c.holds.PushFront(uint64(0)))
+}
+
+func (c *consulted) releaser(held *list.Element) func() {
 	return sync.OnceFunc(func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()

@@ -79,6 +79,15 @@ func back(book getter, made uint64, from string, steps uint64) (Snapshot, bool, 
 	return Snapshot{}, false, nil
 }
 
+// aliased returns the snapshot of an id or a name.
+func aliased(book getter, alias string) (s Snapshot, found bool, err error) {
+	var number uint64
+	if found, err = book.Get(tableAlias, "", alias, &number); found && err == nil {
+		found, err = book.Get(tableSnapshot, "", numberKey(number), &s)
+	}
+	return s, found, err
+}
+
 // Resolve finds a snapshot by name, by id, or as "latest", "latest~N", "turn" or "turn~N".
 func (h *History) Resolve(ref string) (s Snapshot, err error) {
 	current, found := h.head.Load(), false
@@ -89,12 +98,9 @@ func (h *History) Resolve(ref string) (s Snapshot, err error) {
 		}
 		s, found, err = back(h.book, current.Made, base, steps)
 	} else {
-		var number uint64
-		if found, err = h.book.Get(tableAlias, "", ref, &number); found && err == nil {
-			found, err = h.book.Get(tableSnapshot, "", numberKey(number), &s)
-		}
+		s, found, err = aliased(h.book, ref)
 	}
-	if err == nil && !found {
+	if err == nil && (!found || !h.library.consulted.note(s.ID)) {
 		err = fault.NotFound.Errorf("%s %q has no snapshot %q: loam log lists them", current.Info.Name.Kind, current.Info.Name.Name, ref)
 	}
 	return s, err

@@ -115,6 +115,7 @@ func (c *cut) snapshot(request Request, linked map[string]Snapshot) (Snapshot, e
 		ID: randomID(), History: h.id, Name: request.Name, Time: c.time, Reason: request.Reason, Labels: request.Labels,
 		Volumes: map[string]store.State{}, Linked: map[string]Link{}, Settings: h.Info().Settings,
 	}
+	h.library.consulted.note(s.ID) // Whatever will link to it has no record yet.
 	if request.capped {
 		s.For = request.linker
 	}
@@ -155,7 +156,7 @@ func (c *cut) snapshot(request Request, linked map[string]Snapshot) (Snapshot, e
 	next.Parent, next.Unsaved = s.link(), false
 	var evicted *Snapshot
 	err = c.commit(next, func(tx *catalog.Tx) (err error) {
-		if evicted, err = next.makeRoom(tx, request.Limit, h.sparedLocked); err == nil {
+		if evicted, err = next.makeRoom(tx, request.Limit, h.spared); err == nil {
 			next.add(tx, &s)
 			request.note(tx, &s)
 		}
