@@ -83,17 +83,22 @@ func (s *Store) Remove(ctx context.Context, c Caller, want client.ArtifactRef) (
 		if err := sh.ledger.Update(drop); err != nil {
 			return err
 		}
-		if empty, err := p.shelf(client.ScopeSandbox).isEmpty(); !empty || err != nil {
-			return err
-		}
-		if _, err := s.library.Find(snapshot.Name{Tenant: p.tenant, Kind: snapshot.Sandbox, Name: p.name}); errors.Is(err, fault.NotFound) {
-			if _, err := p.forget(); err != nil {
-				return err
-			}
-		}
-		return s.sandboxes.Unreserve(p.tenant, p.name, c.Limits.Once, removed)
+		return s.unreserveIfEmpty(p, c.Limits.Once, removed)
 	})
 	return removed, err
+}
+
+// unreserveIfEmpty follows the removal of versions of a sandbox, which the caller holds.
+func (s *Store) unreserveIfEmpty(p producer, once snapshot.Once, outcome any) error {
+	if empty, err := p.shelf(client.ScopeSandbox).isEmpty(); !empty || err != nil {
+		return err
+	}
+	if _, err := s.library.Find(snapshot.Name{Tenant: p.tenant, Kind: snapshot.Sandbox, Name: p.name}); errors.Is(err, fault.NotFound) {
+		if _, err := p.forget(); err != nil {
+			return err
+		}
+	}
+	return s.sandboxes.Unreserve(p.tenant, p.name, once, outcome)
 }
 
 // Removing calls remove unless an artifact pins what would go. A sandbox's name is freed last, so that a removal that fails midway can be repeated.

@@ -83,7 +83,7 @@ func (s *Store) recordsOf(p *promotion, sh shelf, scope client.Scope, ready []*c
 	records := make([]*record, len(ready))
 	for i, c := range ready {
 		records[i] = &record{
-			Content: contents[i], Source: from, Position: position, Pinned: pinned, Layout: c.layout, Turn: p.origin.Turn,
+			Content: contents[i], Source: from, Position: position, Pinned: pinned, Layout: c.layout, Turn: p.origin.Turn, Number: p.source.Number(),
 			Artifact: client.Artifact{
 				ID: string(sh.ledger.NewID()), Sandbox: p.producer.name, User: sh.ledger.User(), Name: c.name, Scope: scope,
 				Size: c.content.Size(), BLAKE3: c.digest.BLAKE3, SHA256: c.digest.SHA256, Type: c.mediaType, Directory: c.frozen.Attr.IsDir(),

@@ -36,6 +36,8 @@ type record struct {
 	Pinned   bool          `cbor:"6,keyasint,omitempty"`
 	Layout   layout        `cbor:"7,keyasint"`
 	Turn     string        `cbor:"8,keyasint,omitempty"`
+	// Number is that of the snapshot, which places it in the history even once it has expired.
+	Number uint64 `cbor:"9,keyasint,omitempty"`
 }
 
 // A series is the versions of one name. It stays when they have all gone, so that no number is used again.

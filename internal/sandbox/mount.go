@@ -106,6 +106,7 @@ func (m *Manager) mount(ctx context.Context, req request, r ref.Ref, dir string)
 	if err := m.deposit(mt); err != nil {
 		return nil, err
 	}
+	st.noteUse()
 	return mt, m.publish(mt)
 }
 

@@ -54,6 +54,7 @@ func (m *Manager) openSource(tenant string, r ref.Ref) (*state, error) {
 		st.close()
 		return nil, err
 	}
+	st.noteUse()
 	return st, nil
 }
 

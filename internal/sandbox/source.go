@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"errors"
 	"path"
 	"slices"
@@ -38,6 +39,9 @@ func (s Source) Disposable() bool { return s.st.settings.Ephemeral }
 
 // TranscriptPosition returns how many entries have been appended to the transcript.
 func (s Source) TranscriptPosition() (int64, error) { return transcript.Position(s.st.transcript()) }
+
+// Number returns that of the snapshot that the source shows, or 0 while it is live.
+func (s Source) Number() uint64 { return cmp.Or(s.st.snapshot, &snapshot.Snapshot{}).Number }
 
 // DescendsFrom reports whether one of the sandbox's snapshots leads to the source: it exists, and no restore undid it.
 func (s Source) DescendsFrom(id snapshot.ID) bool {

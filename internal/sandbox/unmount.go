@@ -102,6 +102,7 @@ func (m *Manager) unmountThen(mt *mounted, send func(*state) error) (client.Unmo
 	}
 	err = errors.Join(err, send(st))
 	result.Unmerged = st.unmerged()
+	st.noteLastUse()
 	now := st.settings
 	if mt.Snapshot != "" {
 		now, _ = decodeSettings(st.history.Info().Settings) // What cannot be read is kept.

@@ -137,8 +137,22 @@ func Texts(v *store.Volume) ([]scan.File, error) {
 
 // Remove removes a stream with its uuids, or with "" every stream.
 func Remove(v *store.Volume, only string, once snapshot.Once) (client.RemovedStreams, error) {
+	return remove(v, once, func(v *store.Volume) ([]*stream, error) { return selectStreams(v, only) })
+}
+
+// Expire removes every stream, unless the transcript has left a position.
+func Expire(v *store.Volume, position int64) (client.RemovedStreams, error) {
+	return remove(v, "", func(v *store.Volume) ([]*stream, error) {
+		if now, err := Position(v); now != position || err != nil {
+			return nil, cmp.Or(err, snapshot.ErrUsed)
+		}
+		return selectStreams(v, "")
+	})
+}
+
+func remove(v *store.Volume, once snapshot.Once, choose func(*store.Volume) ([]*stream, error)) (client.RemovedStreams, error) {
 	done, err := change(v, once, func(v *store.Volume) (done client.RemovedStreams, changed bool, err error) {
-		streams, err := selectStreams(v, only)
+		streams, err := choose(v)
 		for i := 0; i < len(streams) && err == nil; i++ {
 			done.Streams, done.Entries = done.Streams+1, done.Entries+streams[i].entries()
 			err = streams[i].discard()
