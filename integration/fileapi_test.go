@@ -165,4 +165,23 @@ exclude = ["*.pem"]
 	wantAbsent(t, dir+"/workspace/.env")
 }
 
+func TestTheFileAPIOnTwoHosts(t *testing.T) {
+	f := newFleet(t)
+	a, _ := f.startHost()
+	b, _ := f.startHost()
+	first, second := fileAPI{a, "demo"}, fileAPI{b, "demo"}
+	a.loam("create", "demo")
+	first.write("file", "from a")
+	first.write("/memories/note.md", "learned\n")
+	a.loam("sync")
+	check(t, second.edit("file", "from a", "from b"))
+	b.loam("sync")
+	wantEqual(t, "the other host's edit", first.read("file"), "from b")
+
+	dir := b.mount("demo")
+	wantFile(t, dir+"/memories/note.md", "learned\n")
+	wantError(t, "a write under another host's mount", errorOf(first.tryWrite("file", "lost")), client.Conflict)
+	wantFile(t, dir+"/workspace/file", "from b")
+}
+
 func errorOf[T any](_ T, err error) error { return err }
