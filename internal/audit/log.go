@@ -11,6 +11,7 @@ import (
 	"hash/maphash"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/loamfs/loam/client"
@@ -43,8 +44,8 @@ type Log struct {
 	cutting  sync.RWMutex // Keeps retention from what is being verified.
 	sending  sync.Mutex
 	flushing sync.Mutex
-	stored   head // What the head's file has. Guarded by flushing.
-	failing  bool // The last flush failed. Guarded by flushing.
+	stored   head        // What the head's file has. Guarded by flushing.
+	failing  atomic.Bool // The last flush failed. Changed under flushing.
 
 	mu      sync.Mutex
 	start   uint64
@@ -133,10 +134,10 @@ func (l *Log) Flush() error {
 	l.flushing.Lock()
 	defer l.flushing.Unlock()
 	err := l.flushTo(l.dir)
-	if err != nil && !l.failing {
+	if err != nil && !l.failing.Load() {
 		l.log.Error("cannot write the audit record, and will try again", "error", err)
 	}
-	l.failing = err != nil
+	l.failing.Store(err != nil)
 	return err
 }
 
@@ -148,7 +149,7 @@ func (l *Log) flushTo(dir disk.Dir) error {
 		l.addLocked(&record{action: actionDropped, outcome: string(client.Failed), via: client.ViaDaemon, coalesced: dropped})
 	}
 	// Closing writes a new file, which is also the only way past a sync that failed.
-	if err := l.writeLocked(); err != nil || l.failing || len(l.tailLocked().content) >= segmentBytes {
+	if err := l.writeLocked(); err != nil || l.failing.Load() || len(l.tailLocked().content) >= segmentBytes {
 		l.rollLocked()
 	}
 	closing, last := l.open[:len(l.open)-1], l.tailLocked()
@@ -188,6 +189,9 @@ func (l *Log) close(dir disk.Dir, t *tail) error {
 	}
 	return dir.Remove(openName(t.first))
 }
+
+// Failing reports whether the last flush failed.
+func (l *Log) Failing() bool { return l.failing.Load() }
 
 // Last returns the number of the home's newest record.
 func (l *Log) Last() uint64 {

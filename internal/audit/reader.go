@@ -32,7 +32,7 @@ func (r *reader) key(owner keys.Owner) (*keys.Key, error) {
 	}
 	key, err := r.log.ring.Of(owner)
 	if key == nil {
-		if errors.Is(err, fault.Damaged) {
+		if errors.Is(err, fault.Damaged) || errors.Is(err, fault.NotFound) {
 			err = nil
 		}
 		r.missing[owner] = err

@@ -82,7 +82,7 @@ func (l *Log) verifyOpenFiles(v *verification) {
 	l.flushing.Lock()
 	defer l.flushing.Unlock()
 	wanted := map[string][]byte{}
-	if l.stored.last >= l.stored.start && !l.failing {
+	if l.stored.last >= l.stored.start && !l.failing.Load() {
 		wanted[headName] = l.stored.encode()
 	}
 	l.mu.Lock()
