@@ -23,12 +23,16 @@ func (p pluginSandboxes) Create(ctx context.Context, name string, o volumeplugin
 		}
 		options.Owner = &client.Owner{UID: uid, GID: gid}
 	}
-	_, err := p.manager.Create(ctx, client.DefaultTenant, client.OpenRequest{Sandbox: name, Options: options}, "")
-	return err
+	return p.recorded("create", name, func() error {
+		_, err := p.manager.Create(ctx, client.DefaultTenant, client.OpenRequest{Sandbox: name, Options: options}, "")
+		return err
+	})
 }
 
 func (p pluginSandboxes) Remove(_ context.Context, name string) error {
-	return p.manager.Remove(client.DefaultTenant, ref.Ref{Kind: ref.Sandbox, Name: name})
+	r := ref.Ref{Kind: ref.Sandbox, Name: name}
+	p.manager.CatchUp(client.DefaultTenant, r)
+	return p.recorded("remove", name, func() error { return p.manager.Remove(client.DefaultTenant, r) })
 }
 
 func (p pluginSandboxes) List(context.Context) (names []string, err error) {
@@ -45,10 +49,21 @@ func (p pluginSandboxes) Binds(_ context.Context, name string) ([]mount.Bind, er
 	return p.manager.Binds(client.DefaultTenant, name)
 }
 
-func (p pluginSandboxes) Hold(ctx context.Context, name, holder string) ([]mount.Bind, error) {
-	return p.manager.Hold(ctx, client.DefaultTenant, name, holder)
+func (p pluginSandboxes) Hold(ctx context.Context, name, holder string) (binds []mount.Bind, err error) {
+	err = p.recorded("mount", name, func() error {
+		binds, err = p.manager.Hold(ctx, client.DefaultTenant, name, holder)
+		return err
+	})
+	return binds, err
 }
 
 func (p pluginSandboxes) Release(_ context.Context, name, holder string) error {
-	return p.manager.Release(client.DefaultTenant, name, holder)
+	return p.recorded("unmount", name, func() error { return p.manager.Release(client.DefaultTenant, name, holder) })
+}
+
+func (p pluginSandboxes) recorded(action, name string, act func() error) error {
+	record := p.manager.Recorder(client.ViaPlugin, action, client.DefaultTenant, name, "")
+	err := act()
+	record(err)
+	return err
 }

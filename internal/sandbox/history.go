@@ -13,7 +13,7 @@ import (
 
 // Why a snapshot was taken.
 const (
-	reasonRequest = "request"
+	reasonRequest = snapshot.ReasonRequest
 	reasonFork    = "fork"
 	reasonUnmount = "unmount"
 	reasonIdle    = "idle"

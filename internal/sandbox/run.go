@@ -52,7 +52,12 @@ func (m *Manager) watchRun(id string, mt *mounted, hold *os.File) error {
 	m.mu.Unlock()
 	go func() {
 		_, _ = io.Copy(io.Discard, conn) // However the connection ends, the run is over.
+		if m.findRun(id) == nil {
+			return
+		}
+		record := m.Recorder(client.ViaDaemon, "end-run", mt.Name.Tenant, mt.Name.Name, "abandoned")
 		if _, err := m.endRun(mt.Name.Tenant, id); m.closing.Err() == nil {
+			record(err)
 			m.warn(mt, "end an abandoned run", err)
 		}
 	}()
