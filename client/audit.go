@@ -60,10 +60,11 @@ type AuditRecord struct {
 	Others []AuditSubject `json:"others,omitempty" doc:"What else it names, such as the source of a fork."`
 }
 
-// AuditLine is one line of a stream of records. A line with an error is the last.
+// AuditLine is one line of a stream of records, and has one of its fields. A line with an error is the last.
 type AuditLine struct {
-	Record *AuditRecord `json:"record,omitempty"`
-	Error  *Error       `json:"error,omitempty"`
+	Record  *AuditRecord `json:"record,omitempty"`
+	Reached *uint64      `json:"reached,omitempty" doc:"Among events: all up to this number have been sent, or did not match."`
+	Error   *Error       `json:"error,omitempty"`
 }
 
 // AuditFilter chooses records. Each field that is set must match.
@@ -106,7 +107,11 @@ func (c *Client) Audit(ctx context.Context, filter AuditFilter) iter.Seq2[AuditR
 		resp, err := c.send(ctx, http.MethodGet, "/audit", filter.query(), nil)
 		if err == nil {
 			defer resp.Body.Close()
-			_, err = c.readRecords(ctx, resp.Body, func(record AuditRecord) bool { return yield(record, nil) })
+			for line, failure := range c.lines(ctx, resp) {
+				if err = failure; line.Record != nil && !yield(*line.Record, nil) {
+					return
+				}
+			}
 		}
 		if err != nil {
 			yield(AuditRecord{}, err)
@@ -114,19 +119,21 @@ func (c *Client) Audit(ctx context.Context, filter AuditFilter) iter.Seq2[AuditR
 	}
 }
 
-// readRecords passes records on until take declines one. It reports whether the daemon sent an error.
-func (c *Client) readRecords(ctx context.Context, stream io.Reader, take func(AuditRecord) bool) (told bool, err error) {
-	for lines := json.NewDecoder(stream); ; {
-		var line AuditLine
-		switch err := lines.Decode(&line); {
-		case errors.Is(err, io.EOF):
-			return false, nil
-		case err != nil:
-			return false, c.unreachable(ctx, err)
-		case line.Error != nil:
-			return true, line.Error
-		case line.Record != nil && !take(*line.Record):
-			return false, nil
+// lines yields a stream of records. An error comes last, and with its line if the daemon sent it.
+func (c *Client) lines(ctx context.Context, resp *http.Response) iter.Seq2[AuditLine, error] {
+	return func(yield func(AuditLine, error) bool) {
+		for decoder := json.NewDecoder(resp.Body); ; {
+			var line AuditLine
+			switch err := decoder.Decode(&line); {
+			case errors.Is(err, io.EOF):
+			case err != nil:
+				yield(AuditLine{}, c.unreadable(ctx, resp, err))
+			case line.Error != nil:
+				yield(line, line.Error)
+			case yield(line, nil):
+				continue
+			}
+			return
 		}
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -96,6 +95,7 @@ func (c *Client) newRequest(ctx context.Context, method, path string, query url.
 	if body != nil {
 		req.Header.Set("Content-Type", "application/json")
 	}
+	req.Header.Set(VersionHeader, version())
 	if c.tenant != "" {
 		req.Header.Set(TenantHeader, url.PathEscape(c.tenant))
 	}
@@ -133,7 +133,7 @@ func call[T any](ctx context.Context, c *Client, method, path string, query url.
 	}
 	defer resp.Body.Close()
 	if err := json.NewDecoder(resp.Body).Decode(&result); err != nil {
-		return result, c.unreachable(ctx, fmt.Errorf("read the reply: %w", err))
+		return result, c.unreadable(ctx, resp, err)
 	}
 	return result, nil
 }

@@ -55,7 +55,7 @@ func (r *Run) start(ctx context.Context, req *http.Request) error {
 		return errorOf(resp)
 	}
 	if err := json.NewDecoder(resp.Body).Decode(&r.RunStarted); err != nil {
-		return r.client.unreachable(ctx, err)
+		return r.client.unreadable(ctx, resp, err)
 	}
 	return nil
 }
