@@ -74,7 +74,7 @@ func (h *History) exchange(mayMerge bool, prefer merge.Side) error {
 		err = h.tryExchange(mayMerge, prefer)
 	}
 	if errors.Is(err, errBehind) {
-		return fault.Unreachable.Errorf("other hosts keep changing %s; try again", h.Info().Name)
+		return fault.Unreachable.Errorf("other hosts keep changing a shared route; try again")
 	}
 	if (mayMerge || err != nil) && !errors.Is(err, fault.Unreachable) && !errors.Is(err, ErrLost) {
 		t.under(func() { t.unmerged = err })
