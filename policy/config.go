@@ -13,6 +13,7 @@ type Config struct {
 	Group        string // who may use the host socket, beside the daemon's user
 	Remote       string // s3://BUCKET/PREFIX
 	KeyFile      string // path of the remote's secret
+	Metrics      string // HOST:PORT
 	CacheBytes   int64  // how much of the remote is kept on this disk
 }
 
@@ -31,13 +32,14 @@ func LoadConfig(home string) (Config, error) {
 		return Config{}, err
 	}
 	var config Config
-	top := doc.top("policy", "volume_plugin", "group", "remote", "key_file", "cache_size")
+	top := doc.top("policy", "volume_plugin", "group", "remote", "key_file", "cache_size", "metrics")
 	read(top, "policy", &config.Policy, hostPath(home))
 	read(top, "volume_plugin", &config.VolumePlugin, hostPath(home))
 	read(top, "group", &config.Group, text)
 	read(top, "remote", &config.Remote, text)
 	read(top, "key_file", &config.KeyFile, hostPath(home))
 	read(top, "cache_size", &config.CacheBytes, size)
+	read(top, "metrics", &config.Metrics, text)
 	if doc.err != nil {
 		return Config{}, doc.err
 	}

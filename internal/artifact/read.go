@@ -22,6 +22,7 @@ type File struct {
 	Name, Type string
 	Tag        string // Differs whenever the bytes do.
 	Content    *io.SectionReader
+	Of         client.Artifact
 }
 
 func (s *Store) reader(state store.State, path string) (*io.SectionReader, error) {
@@ -62,7 +63,7 @@ func (s *Store) open(ctx context.Context, tenant string, want client.ArtifactRef
 		return nil, File{}, err
 	}
 	content, err := s.reader(r.Content, contentPath)
-	return r, File{Name: proof.FileName(subjectName(&r.Artifact)), Type: r.Artifact.Type, Tag: r.Artifact.ID, Content: content}, err
+	return r, File{Name: proof.FileName(subjectName(&r.Artifact)), Type: r.Artifact.Type, Tag: r.Artifact.ID, Content: content, Of: r.Artifact}, err
 }
 
 // Show returns a version with its provenance, and a directory's manifest.
