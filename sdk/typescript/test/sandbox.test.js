@@ -53,6 +53,15 @@ test('a sandbox is mounted once, outlives a restart of the worker, and is saved 
   await assert.rejects(sandbox.exec('true'), { code: 'usage', message: /was closed/ });
 });
 
+test('an ephemeral sandbox runs commands, and goes when it is closed', async () => {
+  const sandbox = await Sandbox.open({ loam, sandbox: 'brief', ephemeral: true });
+  await sandbox.exec('echo here > file');
+  assert.equal((await sandbox.exec('cat file')).stdout, 'here\n');
+  await sandbox.close();
+  await assert.rejects(sandbox.exec('true'), /was closed/);
+  await assert.rejects(loam.call('log', { ref: 'brief' }), { code: 'not_found' });
+});
+
 test('output past the bound keeps its start and its end', async (t) => {
   const sandbox = await open(t, { sandbox: 'bound', maxOutputBytes: 16 });
   const long = await sandbox.exec('printf start...; head -c 5000000 /dev/zero; printf .....end');
