@@ -4,10 +4,6 @@ import openapiTS, { astToString } from 'openapi-typescript';
 
 const description = JSON.parse(await readFile(new URL('../../../docs/openapi.json', import.meta.url), 'utf8'));
 
-for (const path of ['/v1/artifacts/content', '/v1/transcript']) {
-  description.paths[path].post.requestBody ??= { content: { 'application/octet-stream': {} } };
-}
-
 function format(content) {
   if (!content) return 'none';
   if ('text/event-stream' in content) return 'events';

@@ -123,6 +123,8 @@ export class Loam {
 }
 
 function foreign({ statusCode = 0 }: IncomingMessage): LoamError {
+  // The daemon's HTTP server gives this one before Loam sees the request.
+  if (statusCode === 431) return new LoamError('refused', "the request's parameters are too long; give at most 64 KiB");
   return new LoamError('failed', `the socket's answer (${statusCode}) is not a reply of Loam's; check its path`);
 }
 

@@ -64,6 +64,7 @@ test('failures have a code and one line', async (t) => {
     ['usage', /no operation/, () => loam.call('toString', {})],
     ['usage', /user is not valid Unicode/, () => loam.call('create', { sandbox: 'a', user: '\ud800' })],
     ['usage', /user is not valid Unicode/, () => loam.call('list', { user: '\ud800' })],
+    ['refused', /too long/, () => loam.call('list', { user: 'x'.repeat(70_000) })],
     ['unreachable', /no daemon answers.*loam daemon/, () => new Loam().call('status', {})],
   ];
   for (const [code, message, attempt] of cases) {
