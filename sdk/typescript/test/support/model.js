@@ -40,5 +40,10 @@ export async function startModel(scope, api) {
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   scope.after(() => server.close().closeAllConnections());
-  return { url: `http://127.0.0.1:${server.address().port}`, requests, script: (...more) => steps.push(...more) };
+  return {
+    url: `http://127.0.0.1:${server.address().port}`,
+    requests,
+    script: (...more) => steps.push(...more),
+    clear: () => steps.splice(0),
+  };
 }
