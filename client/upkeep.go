@@ -14,6 +14,8 @@ type CollectRequest struct {
 // Collected is what a collection did, or in a dry run would do.
 type Collected struct {
 	DryRun       bool            `json:"dry_run"`
+	Expired      []Expired       `json:"expired" doc:"What retention removed first. A dry run lists it, and does not count the space that it would free."`
+	Postponed    []Postponed     `json:"postponed" doc:"Where retention found something due and left it."`
 	Packs        []CollectedPack `json:"packs" doc:"The packs that are dropped, in order."`
 	FreedBytes   int64           `json:"freed_bytes" doc:"What is dead in those packs. Compressing what is moved may free more."`
 	MovedBytes   int64           `json:"moved_bytes" doc:"What is alive in those packs."`
@@ -74,7 +76,7 @@ type Affected struct {
 	More     bool     `json:"more,omitempty" doc:"There are more paths than are listed."`
 }
 
-// Collect frees the space that nothing needs. If it cannot tell what is needed, it frees nothing.
+// Collect applies retention, and frees the space that nothing needs. If it cannot tell what is needed, it frees nothing.
 func (c *Client) Collect(ctx context.Context, req CollectRequest) (Collected, error) {
 	return call[Collected](ctx, c, http.MethodPost, "/gc", nil, req)
 }

@@ -13,7 +13,7 @@ import (
 func upkeepCommands() []command {
 	return []command{
 		{
-			name: "gc", summary: "free the space that nothing needs", example: "loam gc --dry-run", action: withDaemon(withProgress("collecting", collect)),
+			name: "gc", summary: "apply retention, and free the space that nothing needs", example: "loam gc --dry-run", action: withDaemon(withProgress("collecting", collect)),
 			flags: []cli.Flag{toggle("dry-run", "print the plan and change nothing"), option("grace", "spare the packs written to within `DURATION`, such as 1h: 0s by default, and 24h with a bucket")},
 		},
 		eraseCommand(),
@@ -30,6 +30,7 @@ func collect(in *invocation, c *client.Client) error {
 		return err
 	}
 	return in.print(result, func(p *page) {
+		p.retention(result)
 		outcome := "freed %s from %d packs, moving %s"
 		if result.DryRun {
 			outcome = "would free %s from %d packs, moving %s"

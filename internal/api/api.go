@@ -17,6 +17,7 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/retention"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
@@ -43,6 +44,7 @@ type Config struct {
 	Library   *snapshot.Library
 	Sandboxes *sandbox.Manager
 	Artifacts *artifact.Store
+	Retention *retention.Keeper
 }
 
 // Server serves the API on any number of sockets.

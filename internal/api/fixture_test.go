@@ -15,6 +15,7 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
 	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/internal/retention"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/internal/supervisor"
 	"github.com/loamfs/loam/internal/unixsock"
@@ -64,7 +65,9 @@ func newFixture(t *testing.T, adjust func(*policy.Policy)) *fixture {
 	library := must(snapshot.Open(t.TempDir(), snapshot.Options{Log: log}))
 	sandboxes := sandbox.New(sandbox.Config{Log: log, Policy: rules, Library: library})
 	f := &fixture{t: t, process: &countingProcess{}}
-	f.server = New(Config{Log: log, Socket: rules.Socket, Process: f.process, Library: library, Sandboxes: sandboxes, Artifacts: artifact.NewStore(library, sandboxes)})
+	artifacts := artifact.NewStore(library, sandboxes)
+	keeper := retention.New(retention.Config{Log: log, Library: library, Sandboxes: sandboxes, Artifacts: artifacts})
+	f.server = New(Config{Log: log, Socket: rules.Socket, Process: f.process, Library: library, Sandboxes: sandboxes, Artifacts: artifacts, Retention: keeper})
 	var listener net.Listener
 	f.socket, listener = f.listen()
 	f.server.ServeHost(listener)

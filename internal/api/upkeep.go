@@ -8,24 +8,22 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
 	"github.com/loamfs/loam/internal/erase"
-	"github.com/loamfs/loam/internal/operation"
 	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 
 func (s *Server) upkeepRoutes() {
-	handleBody(s, route{"gc", http.MethodPost, "/gc", hostOnly, "Free the space that nothing needs, for every tenant"},
+	handleBody(s, route{"gc", http.MethodPost, "/gc", hostOnly, "Apply retention and free the space that nothing needs, for every tenant"},
 		func(ctx context.Context, _ *caller, req client.CollectRequest) (client.Collected, error) {
 			grace, err := policy.ParseDuration(cmp.Or(req.Grace, s.Library.DefaultGrace().String()))
 			if err != nil {
 				return client.Collected{}, err
 			}
 			ctx.Value(releaseKey{}).(func())() // Or this request would keep what the collection's first seal gives up.
-			collected, err := s.Library.Collect(ctx, snapshot.CollectOptions{DryRun: req.DryRun, Grace: grace})
-			if err == nil && !req.DryRun {
-				err = operation.Collect(s.Library)
-			}
-			return describeCollected(collected, req.DryRun, s.Library.StoredBytes()), err
+			report, collected, err := s.Retention.Collect(ctx, snapshot.CollectOptions{DryRun: req.DryRun, Grace: grace})
+			out := describeCollected(collected, req.DryRun, s.Library.StoredBytes())
+			out.Expired, out.Postponed = report.Expired, report.Postponed
+			return out, err
 		})
 	eraser := &erase.Eraser{Library: s.Library, Sandboxes: s.Sandboxes}
 	handleBody(s, route{"erase", http.MethodPost, "/erase", hostOnly, "Remove a user or the tenant from every host and from the bucket"},

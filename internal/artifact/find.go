@@ -193,7 +193,7 @@ func (s *Store) Unrecorded(ctx context.Context, tenant, name string, at sandbox.
 		return nil, err
 	}
 	recorded := func(r *record) bool {
-		return r.Position < position || r.Position == position && r.Turn != "" && at.DescendsFrom(r.Source.Snapshot)
+		return r.Position < position || r.Position == position && r.Turn != "" && at.DescendsFrom(r.Source.Snapshot, r.Number)
 	}
 	err = s.reading(ctx, tenant, name, func(p producer) error {
 		if outage := s.library.Outage(); outage != nil {

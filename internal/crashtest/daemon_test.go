@@ -11,6 +11,7 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/api"
 	"github.com/loamfs/loam/internal/artifact"
+	"github.com/loamfs/loam/internal/retention"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/internal/simdisk"
 	"github.com/loamfs/loam/policy"
@@ -46,7 +47,9 @@ func startDaemon(home string, device *simdisk.Disk) (*daemon, error) {
 	}
 	d := &daemon{Client: client.New(socket, ""), library: library, held: map[string]*snapshot.History{}}
 	d.sandboxes = sandbox.New(sandbox.Config{Log: log, Policy: rules, Library: library})
-	d.server = api.New(api.Config{Log: log, Process: unsupervised{}, Library: library, Sandboxes: d.sandboxes, Artifacts: artifact.NewStore(library, d.sandboxes)})
+	artifacts := artifact.NewStore(library, d.sandboxes)
+	keeper := retention.New(retention.Config{Log: log, Library: library, Sandboxes: d.sandboxes, Artifacts: artifacts})
+	d.server = api.New(api.Config{Log: log, Process: unsupervised{}, Library: library, Sandboxes: d.sandboxes, Artifacts: artifacts, Retention: keeper})
 	d.server.ServeHost(listener)
 	return d, nil
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/loamfs/loam/internal/cluster"
 	"github.com/loamfs/loam/internal/connection"
 	"github.com/loamfs/loam/internal/mount"
+	"github.com/loamfs/loam/internal/retention"
 	"github.com/loamfs/loam/internal/runner"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/internal/supervisor"
@@ -64,6 +65,8 @@ type worker struct {
 	sandboxes  *sandbox.Manager
 	server     *api.Server
 	leaving    sync.Once
+
+	stopRetention func()
 }
 
 func runWorker() int {
@@ -116,7 +119,8 @@ func (w *worker) start() error {
 		Connections: connection.NewTable(home, w.log, w.pool, mounts, w.supervisor, held),
 	})
 	artifacts := artifact.NewStore(w.library, w.sandboxes)
-	w.server = api.New(api.Config{Log: w.log, Socket: rules.Socket, Process: w, Library: w.library, Sandboxes: w.sandboxes, Artifacts: artifacts})
+	keeper := retention.New(retention.Config{Log: w.log, Library: w.library, Sandboxes: w.sandboxes, Artifacts: artifacts})
+	w.server = api.New(api.Config{Log: w.log, Socket: rules.Socket, Process: w, Library: w.library, Sandboxes: w.sandboxes, Artifacts: artifacts, Retention: keeper})
 	if err := w.sandboxes.Start(context.Background(), held, w.server.ServeSandbox); err != nil {
 		return err
 	}
@@ -125,6 +129,7 @@ func (w *worker) start() error {
 	}
 	w.library.Tend(w.sandboxes.Evict)
 	w.library.Audit().Tend(rules.Retention.Audit)
+	w.stopRetention = keeper.Start()
 	if err := w.listen(); err != nil {
 		return err
 	}
@@ -178,6 +183,7 @@ func (w *worker) listen() error {
 
 // finish carries out the supervisor's order.
 func (w *worker) finish(order supervisor.Order) (err error) {
+	w.stopRetention()
 	if order == supervisor.Stop {
 		err = w.leave()
 	}

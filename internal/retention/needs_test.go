@@ -138,3 +138,14 @@ func TestForkedMemoriesKeepWhatTheyBeganAs(t *testing.T) {
 	must(f.merge("side", "demo", client.MergeRequest{Memories: true}))
 	wantEqual(t, "the memories", f.read("demo", "/memories/note")+f.read("demo", "/memories/learned"), "secondmuch")
 }
+
+func TestAnExpiredTurnStillCountsAsRecorded(t *testing.T) {
+	f := newFixture(t, onlyTheLast)
+	f.create("demo", client.Options{}, "/outputs/report")
+	must(f.Artifacts.Turn(t.Context(), caller, parse("demo"), client.TurnRequest{}))
+	f.edit("demo", "1")
+	wantEqual(t, "snapshots that went", len(f.apply().Expired[0].Snapshots), 1)
+	source := must(f.Sandboxes.OpenSource(tenant, parse("demo")))
+	defer source.Close()
+	wantEqual(t, "unrecorded artifacts", must(f.Artifacts.Unrecorded(t.Context(), tenant, "demo", source)), nil)
+}

@@ -43,14 +43,17 @@ func (s Source) TranscriptPosition() (int64, error) { return transcript.Position
 // Number returns that of the snapshot that the source shows, or 0 while it is live.
 func (s Source) Number() uint64 { return cmp.Or(s.st.snapshot, &snapshot.Snapshot{}).Number }
 
-// DescendsFrom reports whether one of the sandbox's snapshots leads to the source: it exists, and no restore undid it.
-func (s Source) DescendsFrom(id snapshot.ID) bool {
+// DescendsFrom reports whether one of the sandbox's snapshots leads to the source: no restore undid it.
+// Its number answers once it has been removed.
+func (s Source) DescendsFrom(id snapshot.ID, number uint64) bool {
 	ancestry := s.st.history.Ancestry()
 	if s.st.snapshot != nil {
 		ancestry = s.st.snapshot.Ancestry
 	}
-	snap, err := s.st.history.Resolve(string(id))
-	return err == nil && ancestry.Has(snap.History, snap.Number)
+	if snap, err := s.st.history.Resolve(string(id)); err == nil {
+		number = snap.Number
+	}
+	return ancestry.Has(s.st.info.ID, number)
 }
 
 // Take snapshots a live source, which then shows that snapshot.
