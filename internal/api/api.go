@@ -113,7 +113,7 @@ func (s *Server) operation(r route) huma.Operation {
 				return
 			}
 			next(ctx)
-		}},
+		}, watchReply},
 	}
 	if r.method != http.MethodGet {
 		op.Parameters, op.Middlewares = append(op.Parameters, new(keyParameter)), append(op.Middlewares, s.keys.middleware)

@@ -28,7 +28,9 @@ func (s *Server) upkeepRoutes() {
 	eraser := &erase.Eraser{Library: s.Library, Sandboxes: s.Sandboxes}
 	handleBody(s, route{"erase", http.MethodPost, "/erase", hostOnly, "Remove a user or the tenant from every host and from the bucket"},
 		func(ctx context.Context, c *caller, req client.EraseRequest) (client.Erased, error) {
-			return eraser.Erase(ctx, c.tenant, req, c.limits.Once)
+			erased, replied, err := eraser.Erase(ctx, c.tenant, req, c.limits.Once)
+			whenReplied(ctx, replied)
+			return erased, err
 		})
 	handleBody(s, route{"check", http.MethodPost, "/check", hostOnly, "Verify what every tenant has stored"},
 		func(ctx context.Context, _ *caller, req client.CheckRequest) (client.Checked, error) {

@@ -55,18 +55,31 @@ func check(req client.EraseRequest) error {
 	return nil
 }
 
-// Erase carries out a request, or finishes one that was interrupted.
-func (e *Eraser) Erase(ctx context.Context, tenant string, req client.EraseRequest, once snapshot.Once) (client.Erased, error) {
+// Erase carries out a request, or finishes one that was interrupted. After a success, replied must
+// be called. Until it is told that the caller has the receipt, asking again gives another.
+func (e *Eraser) Erase(ctx context.Context, tenant string, req client.EraseRequest, once snapshot.Once) (outcome client.Erased, replied func(heard bool), err error) {
 	if err := check(req); err != nil {
-		return client.Erased{}, err
+		return outcome, nil, err
 	}
 	unlock, err := e.tenants.Lock(ctx, tenant)
 	if err != nil {
-		return client.Erased{}, err
+		return outcome, nil, err
 	}
-	defer unlock()
-	var noted plan
 	note := e.Library.NoteOf(tenant, req.User)
+	if outcome, err = e.eraseLocked(ctx, tenant, req, once, note); err != nil {
+		unlock()
+		return outcome, nil, err
+	}
+	return outcome, func(heard bool) {
+		if heard && !req.DryRun && once == "" {
+			_ = note.Remove() // If it stays, it expires.
+		}
+		unlock()
+	}, nil
+}
+
+func (e *Eraser) eraseLocked(ctx context.Context, tenant string, req client.EraseRequest, once snapshot.Once, note snapshot.Note) (client.Erased, error) {
+	var noted plan
 	if _, err := note.Read(&noted); err != nil {
 		return client.Erased{}, err
 	} else if noted.Outcome != nil && once == noted.Once {
@@ -89,7 +102,7 @@ func (e *Eraser) Erase(ctx context.Context, tenant string, req client.EraseReque
 	if once != "" {
 		return outcome, note.Write(plan{Once: once, Outcome: &outcome})
 	}
-	return outcome, note.Remove()
+	return outcome, nil
 }
 
 // choosePlan goes on with one that has been committed, unless the name has a new owner since.
