@@ -162,6 +162,9 @@ func (c *cut) snapshot(request Request, linked map[string]Snapshot) (Snapshot, e
 		}
 		return err
 	})
+	if err == nil {
+		h.auditSnapshot(request, &s, evicted)
+	}
 	if err == nil && evicted != nil {
 		h.evicted = append(h.evicted, evicted)
 	}

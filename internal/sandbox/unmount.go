@@ -152,14 +152,17 @@ func (m *Manager) tearDown(mt *mounted) error {
 // discard removes a sandbox that is not to be kept. Requests from its socket
 // may still be ending; what outlasts the wait goes at the next start.
 func (m *Manager) discard(name snapshot.Name) {
+	record := m.Recorder(client.ViaDaemon, "remove", name.Tenant, name.Name, "ephemeral")
 	err := m.library.Remove(name)
 	for deadline := time.Now().Add(discardPatience); errors.Is(err, snapshot.ErrInUse) && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 		err = m.library.Remove(name)
 	}
-	if errors.Is(err, fault.Unreachable) && m.library.HasRemote() {
+	if err == nil {
+		record(nil)
+	} else if errors.Is(err, fault.Unreachable) && m.library.HasRemote() {
 		m.library.Queue(fmt.Sprint("discard ", name.Tenant, " ", name), func() error { return m.discardLater(name) })
-	} else if err != nil && !errors.Is(err, fault.NotFound) {
+	} else if !errors.Is(err, fault.NotFound) {
 		m.log.Warn("remove a disposable sandbox", "code", fault.KindOf(err))
 	}
 }
