@@ -84,6 +84,11 @@ func (l *Library) purge(ctx context.Context) error {
 	if err := l.eachFile(l.ring.Erased, disk.Dir.Remove); err != nil {
 		return err
 	}
+	if len(revoked) > 0 && l.options.Purging != nil {
+		if err := l.options.Purging(); err != nil {
+			return err
+		}
+	}
 	for _, key := range revoked {
 		if err := l.purgeOwner(ctx, key); err != nil {
 			return err

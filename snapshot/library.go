@@ -34,6 +34,8 @@ type Options struct {
 	// Remote names the bucket, unless the home remembers it or has none. CacheBytes bounds what is kept of it.
 	Remote     cluster.Config
 	CacheBytes int64
+	// Purging, if not nil, is a step of each erasure, for what the home holds beside the library.
+	Purging func() error
 }
 
 // Library is everything that one home stores. It is safe for concurrent use.

@@ -17,6 +17,7 @@ func upkeepCommands() []command {
 			flags: []cli.Flag{toggle("dry-run", "print the plan and change nothing"), option("grace", "spare the packs written to within `DURATION`, such as 1h: 0s by default, and 24h with a bucket")},
 		},
 		eraseCommand(),
+		auditCommand(),
 		{
 			name: "check", summary: "verify what is stored, and name what damage touches", example: "loam check --read-data", action: withDaemon(withProgress("checking", checkHome)),
 			flags: []cli.Flag{toggle("read-data", "also read the content of every file"), toggle("repair", "first rebuild the index, and mend what can be mended")},

@@ -10,13 +10,13 @@ import (
 	"net/http"
 	"reflect"
 	"sync"
+	"time"
 
 	"github.com/danielgtaylor/huma/v2"
 	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
-	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/retention"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/policy"
@@ -39,12 +39,15 @@ type Process interface {
 // Config is what a Server works with.
 type Config struct {
 	Log       *slog.Logger
+	Version   string
 	Socket    policy.Socket
 	Process   Process
 	Library   *snapshot.Library
 	Sandboxes *sandbox.Manager
 	Artifacts *artifact.Store
 	Retention *retention.Keeper
+	// Observe, if set, follows every request of the API. It is told no names.
+	Observe func(operation, outcome string, took time.Duration)
 }
 
 // Server serves the API on any number of sockets.
@@ -54,14 +57,19 @@ type Server struct {
 	api  huma.API
 	keys *keyTable
 
-	mu        sync.Mutex // Guards the fields below.
+	routes     map[string]route // by their patterns in mux
+	draining   context.Context  // Ends when Drain begins.
+	beginDrain func()
+
+	mu        sync.Mutex // Guards listeners, and orders them with beginDrain.
 	listeners map[*listener]struct{}
-	draining  bool
 }
 
 // New returns a server with no sockets yet.
 func New(config Config) *Server {
 	s := &Server{Config: config, mux: http.NewServeMux(), keys: newKeyTable(), listeners: map[*listener]struct{}{}}
+	s.routes = map[string]route{}
+	s.draining, s.beginDrain = context.WithCancel(context.Background())
 	settings := huma.DefaultConfig("Loam control API", "1")
 	settings.Info.Description = "HTTP with JSON over unix sockets. An operation with x-sandbox-verb is also served on a sandbox's own socket, if the policy lists that verb."
 	settings.OpenAPIPath, settings.DocsPath, settings.SchemasPath, settings.CreateHooks = "", "", "", nil
@@ -78,9 +86,9 @@ func New(config Config) *Server {
 	s.scanRoutes()
 	s.upkeepRoutes()
 	s.remoteRoutes()
-	s.mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
-		writeError(w, replyTo(fault.NotFound.Errorf("the API has no such method and path; see docs/openapi.json, or restart the daemon if it is older than its client")))
-	})
+	s.auditRoutes()
+	s.healthRoutes()
+	s.mux.HandleFunc("/", s.unknownRoute)
 	return s
 }
 
@@ -101,10 +109,11 @@ type route struct {
 }
 
 func (s *Server) operation(r route) huma.Operation {
+	s.routes[r.method+" /v1"+r.path] = r
 	op := huma.Operation{
 		OperationID: r.id, Method: r.method, Path: "/v1" + r.path, Summary: r.summary,
 		DefaultStatus: http.StatusOK, MaxBodyBytes: maxHostRequest,
-		Parameters: []*huma.Param{{Name: client.TenantHeader, In: "header", Schema: &huma.Schema{Type: huma.TypeString, Default: client.DefaultTenant}}},
+		Parameters: []*huma.Param{{Name: client.TenantHeader, In: "header", Schema: &huma.Schema{Type: huma.TypeString, Default: client.DefaultTenant}}, new(actorParameter), new(versionParameter)},
 		// Before the request is parsed, so that a refusal is the same whatever it says.
 		Middlewares: huma.Middlewares{func(ctx huma.Context, next func(huma.Context)) {
 			if err := callerOf(ctx.Context()).may(r.verb, s.Socket); err != nil {
@@ -130,8 +139,10 @@ type body[T any] struct{ Body T }
 // handle registers a route whose input is parameters.
 func handle[In, Out any](s *Server, r route, handler func(context.Context, *caller, *In) (Out, error)) {
 	huma.Register(s.api, s.operation(r), func(ctx context.Context, in *In) (*body[Out], error) {
-		out, err := handler(ctx, callerOf(ctx), in)
-		if err != nil {
+		c := callerOf(ctx)
+		c.trail.asks(in)
+		out, err := handler(ctx, c, in)
+		if c.trail.did(out); err != nil {
 			return nil, s.failed(r, err)
 		}
 		return &body[Out]{out}, nil
@@ -164,7 +175,9 @@ func handleDownload[In any](s *Server, r route, handler func(*caller, *In) (down
 		},
 	}
 	huma.Register(s.api, op, func(ctx context.Context, in *In) (*huma.StreamResponse, error) {
-		d, err := handler(callerOf(ctx), in)
+		c := callerOf(ctx)
+		c.trail.asks(in)
+		d, err := handler(c, in)
 		if err != nil {
 			return nil, s.failed(r, err)
 		}

@@ -144,6 +144,7 @@ func onArtifact[Out any](action artifactAction[Out]) func(context.Context, *call
 func downloadOf(open artifactAction[artifact.File]) func(*caller, *artifactGetParams) (download, error) {
 	return func(c *caller, in *artifactGetParams) (download, error) {
 		file, err := onArtifact(open)(in.ctx, c, &in.ArtifactParams)
+		c.trail.did(file.Of)
 		return download{content: file.Content, offset: in.Offset, mediaType: file.Type, name: file.Name, tag: file.Tag, ranges: in.Range, ifRange: in.IfRange}, err
 	}
 }

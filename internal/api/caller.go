@@ -19,6 +19,7 @@ type caller struct {
 	tenant string
 	self   *ref.Ref // Nil on the host socket.
 	limits sandbox.Limits
+	trail  *trail
 
 	conn        net.Conn
 	lastRequest func() // Makes the server let go of conn after this reply.

@@ -82,4 +82,11 @@ func init() {
 		}
 		return replyTo(fault.Usage.Errorf("invalid request: %s; see docs/openapi.json", message))
 	}
+	huma.NewErrorWithContext = func(ctx huma.Context, status int, message string, causes ...error) huma.StatusError {
+		err := huma.NewError(status, message, causes...)
+		if reply, ok := err.(*errorReply); ok && ctx != nil && reply.Reply.Code == client.Usage {
+			reply.Reply.Message += callerOf(ctx.Context()).trail.server.mismatch(ctx.Header(client.VersionHeader))
+		}
+		return err
+	}
 }

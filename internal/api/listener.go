@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"net"
@@ -42,7 +43,7 @@ func connectionOf(r *http.Request) connection { return r.Context().Value(connect
 
 // ServeHost serves the host socket until Drain.
 func (s *Server) ServeHost(socket net.Listener) {
-	s.Serve(socket, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.dispatch(w, r, caller{}) }))
+	s.Serve(socket, s.traced(caller{}, s.dispatch))
 }
 
 // Serve serves another protocol of the host's until Drain.
@@ -53,7 +54,7 @@ func (s *Server) ServeSandbox(self sandbox.Self, socket net.Listener) (stop func
 	limits := s.Socket
 	requests := rate.NewLimiter(rate.Limit(limits.RequestsPerSecond), 2*limits.RequestsPerSecond)
 	who := caller{tenant: self.Tenant, self: &self.Ref, limits: sandbox.Limits{Snapshots: limits.MaxSnapshots, Artifacts: limits.MaxArtifacts, OwnOnly: true}}
-	return s.listen(socket, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	return s.listen(socket, s.traced(who, func(w http.ResponseWriter, r *http.Request, who *caller) {
 		switch {
 		case connectionOf(r).surplus:
 			w.Header().Set("Connection", "close")
@@ -64,21 +65,21 @@ func (s *Server) ServeSandbox(self sandbox.Self, socket net.Listener) (stop func
 		case r.ContentLength > limits.MaxRequestBytes:
 			writeError(w, requestTooLarge(limits.MaxRequestBytes))
 		default:
-			r.Body = http.MaxBytesReader(w, r.Body, limits.MaxRequestBytes)
+			r.Body = http.MaxBytesReader(who.trail.Unwrap(), r.Body, limits.MaxRequestBytes)
 			s.dispatch(w, r, who)
 		}
 	}), int64(limits.MaxConnections))
 }
 
-func (s *Server) dispatch(w http.ResponseWriter, r *http.Request, who caller) {
+func (s *Server) dispatch(w http.ResponseWriter, r *http.Request, who *caller) {
 	who.conn, who.lastRequest = connectionOf(r).Conn, func() { w.Header().Set("Connection", "close") }
-	if err := who.nameTenant(r.Header.Get(client.TenantHeader)); err != nil {
+	if err := cmp.Or(who.nameTenant(r.Header.Get(client.TenantHeader)), who.trail.nameActor(r.Header.Get(client.ActorHeader))); err != nil {
 		writeError(w, replyTo(err))
 		return
 	}
 	// JSON is the only format, and curl -d calls everything a form.
 	r.Header.Set("Content-Type", "application/json")
-	s.mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, &who)))
+	s.mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), callerKey{}, who)))
 }
 
 // releaseKey finds the function that ends a request's hold early.
@@ -118,7 +119,7 @@ func (s *Server) listen(socket net.Listener, handler http.Handler, maxConnection
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.draining {
+	if s.draining.Err() != nil {
 		_ = socket.Close() // The next worker serves it.
 		return func() {}
 	}
@@ -142,7 +143,7 @@ func (s *Server) listen(socket net.Listener, handler http.Handler, maxConnection
 func (s *Server) Drain(ctx context.Context) {
 	var drained sync.WaitGroup
 	s.mu.Lock()
-	s.draining = true
+	s.beginDrain()
 	for l := range s.listeners {
 		drained.Go(func() {
 			_ = l.socket.Close()
@@ -155,3 +156,6 @@ func (s *Server) Drain(ctx context.Context) {
 	s.mu.Unlock()
 	drained.Wait()
 }
+
+// OnDrain has do called once Drain begins.
+func (s *Server) OnDrain(do func()) { context.AfterFunc(s.draining, do) }

@@ -34,8 +34,8 @@ func TestMalformedRequestsGetTheUsualErrorReply(t *testing.T) {
 		request rawRequest
 		code    client.Code
 	}{
-		{rawRequest{http.MethodGet, "/v1/nothing", "", ""}, client.NotFound},
-		{rawRequest{http.MethodPut, "/v1/status", "", ""}, client.NotFound},
+		{rawRequest{http.MethodGet, "/v1/nothing", "", ""}, client.Usage},
+		{rawRequest{http.MethodPut, "/v1/status", "", ""}, client.Usage},
 		{rawRequest{http.MethodGet, "/v1/status", "", "../x"}, client.Usage},
 		{rawRequest{http.MethodGet, "/v1/refs?usr=alice", "", ""}, client.Usage},
 		{rawRequest{http.MethodGet, "/v1/snapshots", "", ""}, client.Usage},

@@ -17,6 +17,9 @@ func (s *Server) remoteRoutes() {
 			if err == nil {
 				err = s.Sandboxes.Sync(c.tenant, r, req.Prefer)
 			}
+			if err == nil {
+				err = s.Library.Audit().Send()
+			}
 			if err != nil {
 				return client.RemoteStatus{}, err
 			}

@@ -1,6 +1,10 @@
 package api
 
 var sandboxRows = map[string]row{
+	"health":       {false, []string{`/v1/health`}},
+	"audit":        {false, []string{`/v1/audit?sandbox=$REF`}},
+	"events":       {false, []string{`/v1/events?sandbox=$REF`}},
+	"verify-audit": {false, []string{`/v1/audit/verification`}},
 	"status":       {false, []string{`/v1/status`}},
 	"stop":         {false, []string{`/v1/daemon/stop`}},
 	"restart":      {false, []string{`/v1/daemon/restart`}},

@@ -79,6 +79,7 @@ func (s *Server) transferRoutes() {
 }
 
 func (s *Server) export(c *caller, in *exportParams, out io.Writer) error {
+	c.trail.asks(in)
 	r, err := c.ref(in.Ref)
 	if err != nil {
 		return err

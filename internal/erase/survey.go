@@ -108,6 +108,7 @@ func (e *Eraser) unreached(ctx context.Context, tenant, user string, estate *sna
 	add("export", "the audit record shows that it left Loam", exports...)
 	add("export", "whatever was read through a mount, ls, cat or the file API, and exports that the audit record no longer has", "")
 	add("framework", "an agent framework may keep its own copy of a transcript", "")
+	add("log", "a log that the daemon does not keep itself, such as the journal, may name a damaged file, a directory or a key of an s3 route", "")
 	add("backup", "a backup of a home or of the bucket from before this has the wrapped key, and can be read with the master key", "")
 	return all, err
 }
