@@ -81,7 +81,8 @@ export class LoamSandboxClient implements SandboxClient<RunOptions, State> {
   }
 
   async #reopen({ sandbox, snapshot }: State, given: RunOptions = {}): Promise<Sandbox> {
-    const options = { ...this.#settle(given), ephemeral: undefined };
+    // The sandbox remembers its drives, which in a fork are not the options'.
+    const options = { ...this.#settle(given), ephemeral: undefined, drives: undefined };
     const inPlace = { ...options, sandbox, existing: true };
     const named = given.sandbox ?? this.#options.sandbox;
     const ref = refOf(snapshot ?? undefined);

@@ -194,6 +194,33 @@ test("a session of the caller's takes an agent's entries, and its state resumes 
   await assert.rejects(client.deserializeSessionState({ sandbox: 'a' }), sdk.SandboxConfigurationError);
 });
 
+test('a fork writes to its own copy of a drive, and gets a drive that its source lacks', async (t) => {
+  await loam.call('create-drive', { name: 'data' });
+  await loam.call('create', { sandbox: 'template' });
+  const options = { drives: [{ name: 'data', path: '/data' }] };
+  const first = await open(t, options, { snapshot: { type: 'loam', id: 'template' } });
+  await first.exec({ cmd: 'printf first > /data/log' });
+  await first.close();
+  const fork = await open(t, options, { snapshot: first.state.snapshot });
+  await fork.exec({ cmd: 'printf " fork" >> /data/log' });
+  await fork.close();
+  const resumed = await new LoamSandboxClient({ loam, ...options }).resume(fork.state);
+  t.after(() => resumed.close());
+  assert.equal((await resumed.exec({ cmd: 'cat /data/log' })).output, 'first fork');
+  assert.equal(await cat('drive/data', '/log'), 'first');
+});
+
+test('from gives a template that the entries are added to, once', async (t) => {
+  const template = await open(t, {}, { manifest: { entries: { a: file('') } } });
+  await template.close();
+  for (const name of 'bc') {
+    const options = { sandbox: 'derived', from: template.state.snapshot.id };
+    const session = await open(t, options, { manifest: { entries: { [name]: file('') } } });
+    assert.equal((await session.exec({ cmd: 'ls' })).output, 'a\nb\n');
+    await session.close();
+  }
+});
+
 test('two that resume one state at once do not share a disk', async (t) => {
   const session = await open(t);
   await session.close();
@@ -314,6 +341,15 @@ test("with /workspace/memories routed, the SDK's memory follows its user", async
   assert.match(model.requests.at(-1).instructions, /Ada likes loam/);
   await converse(agent, as('bob'), ['done']);
   assert.doesNotMatch(model.requests.at(-1).instructions, /Ada likes loam/);
+});
+
+test("the memories that the SDK writes after a run are in that run's snapshot", async () => {
+  const agent = agentWith(undefined, { capabilities: [sdk.filesystem(), sdk.shell(), sdk.memory()] });
+  const extracted = JSON.stringify({ rollout_slug: 'soil', rollout_summary: 'Of soil.', raw_memory: 'Prefers loam.' });
+  const client = new LoamSandboxClient({ loam, sandbox: 'learns' });
+  await converse(agent, { client }, ['done', extracted, sh('echo consolidated > memories/MEMORY.md'), 'done']);
+  assert.match(await cat('learns@turn', '/workspace/memories/raw_memories.md'), /Prefers loam/);
+  assert.equal(await cat('learns@turn', '/workspace/memories/MEMORY.md'), 'consolidated\n');
 });
 
 test('the example runs', async () => {

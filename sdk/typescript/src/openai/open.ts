@@ -1,7 +1,10 @@
+import { posix } from 'node:path';
+
 import type { Manifest } from '@openai/agents-core/sandbox';
 
 import type { Loam } from '../client.js';
 import { LoamError, unless } from '../error.js';
+import type { Schemas } from '../operations.js';
 import { Sandbox, type SandboxOptions } from '../sandbox.js';
 import { ROOT, withEntries } from './manifest.js';
 
@@ -32,11 +35,20 @@ export async function openFork(options: Options, ref: string, user?: string): Pr
   const { loam, sandbox, memories } = options;
   await loam.call('fork', { ref, name: sandbox, user, memories });
   try {
-    return await Sandbox.open({ ...options, existing: true });
+    // The fork has its own copy of each writable drive, which attaching the original again would replace.
+    const fork = await Sandbox.open({ ...options, existing: true, drives: undefined });
+    const drives = options.drives?.filter(({ path }) => !fork.mount.routes?.some((route) => isDriveAt(route, path)));
+    if (!drives?.length) return fork;
+    await fork.close();
+    return await Sandbox.open({ ...options, existing: true, drives });
   } catch (error) {
     await loam.call('remove', { ref: sandbox });
     throw error;
   }
+}
+
+function isDriveAt(route: Schemas['Route'], path: string): boolean {
+  return route.backend === 'drive' && route.path === posix.resolve('/', path);
 }
 
 /** Opens the options' sandbox if its files are still those of its snapshot `ref`. */
