@@ -39,7 +39,9 @@ export class LoamArtifactService implements BaseArtifactService {
     const { content, type, note } = split(request.artifact);
     const { origin } = await this.#series(request);
     const meta = metaOf({ ...note, customMetadata: request.customMetadata, origin });
-    const saved = await this.#loam.call('save-artifact', { ...(await this.#prepare(request)), type, meta, content });
+    const saved = await this.#change(request, (ref) =>
+      this.#loam.call('save-artifact', { ...ref, type, meta, content }),
+    );
     // Numbers are differences of Loam's own, so savers that race still get one each.
     return saved.version - (origin ?? (await this.#series(request)).origin ?? saved.version);
   }
@@ -58,7 +60,10 @@ export class LoamArtifactService implements BaseArtifactService {
 
   async deleteArtifact(request: DeleteArtifactRequest): Promise<void> {
     if ((await this.#stored(request)).length === 0) return;
-    await unless('not_found', this.#loam.call('remove-artifact', await this.#prepare(request)));
+    await unless(
+      'not_found',
+      this.#change(request, (ref) => this.#loam.call('remove-artifact', ref)),
+    );
   }
 
   async listVersions(request: ListVersionsRequest): Promise<number[]> {
@@ -74,10 +79,16 @@ export class LoamArtifactService implements BaseArtifactService {
     return found && describe(found);
   }
 
-  /** Makes the session's sandbox if need be. Only changes do, so that a read brings no erased user back. */
-  async #prepare(request: ListVersionsRequest): Promise<{ sandbox: string; name: string }> {
+  /** Makes the session's sandbox if a change needs it. No read does, so none brings an erased user back. */
+  async #change<T>(
+    request: ListVersionsRequest,
+    change: (ref: { sandbox: string; name: string }) => Promise<T>,
+  ): Promise<T> {
+    const ref = { sandbox: sandboxOf(request), name: nameOf(request, request.filename) };
+    const done = await unless('not_found', change(ref));
+    if (done !== undefined) return done;
     await unless('conflict', this.#loam.call('create', this.locate(request)));
-    return { sandbox: sandboxOf(request), name: nameOf(request, request.filename) };
+    return change(ref);
   }
 
   /** The newest version of each of the user's artifacts, for a session that has no sandbox to see them from. */

@@ -138,6 +138,18 @@ test('numbers start again after a delete, and stay when an older version goes', 
   assert.deepEqual(await service.loadArtifact({ ...file, version: 1 }), { text: 'd' });
 });
 
+test("artifacts outlive their session's sandbox, which takes no more", async () => {
+  const [own, shared] = [fileOf('outlive'), fileOf('outlive', 'user:b')];
+  for (const file of [own, shared, shared]) await service.saveArtifact({ ...file, artifact: { text: file.filename } });
+  await loam.call('remove', { ref: service.locate(own).sandbox });
+  assert.deepEqual(await service.listArtifactKeys(own), ['a.txt', 'user:b']);
+  assert.deepEqual(await service.loadArtifact(own), { text: 'a.txt' });
+  assert.deepEqual(await service.listVersions({ ...shared, sessionId: 'new' }), [0, 1]);
+  await assert.rejects(service.saveArtifact({ ...own, artifact: { text: 'more' } }), { code: 'not_found' });
+  await service.deleteArtifact(own);
+  assert.equal(await service.saveArtifact({ ...shared, artifact: { text: 'again' } }), 2);
+});
+
 test('savers that race each get a number of their own', async () => {
   const file = fileOf('race', 'user:shared');
   const save = (text) =>
