@@ -41,6 +41,7 @@ type Options struct {
 	Remote       string
 	KeyFile      string
 	CacheBytes   int64
+	Metrics      string // HOST:PORT
 
 	RememberPolicy bool // Run tells the worker that Policy came from the flag.
 }
@@ -71,7 +72,7 @@ func Version() string {
 	return "(devel)"
 }
 
-func newLog() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }
+func newLog() *slog.Logger { return logTo(os.Stderr) }
 
 // configure takes what no flag gave from config.toml, and checks that file and the policy.
 func (o *Options) configure() error {
@@ -83,6 +84,7 @@ func (o *Options) configure() error {
 	o.Group = cmp.Or(o.Group, config.Group)
 	o.Remote, o.KeyFile = cmp.Or(o.Remote, config.Remote), cmp.Or(o.KeyFile, config.KeyFile)
 	o.CacheBytes = cmp.Or(o.CacheBytes, config.CacheBytes)
+	o.Metrics = cmp.Or(o.Metrics, config.Metrics)
 	return o.choosePolicy(config.Policy)
 }
 
@@ -110,7 +112,7 @@ func Run(options Options) (err error) {
 // Detach starts a daemon in the background and returns once it is ready.
 func Detach(options Options) error {
 	args := []string{"daemon", "--home=" + options.Home, "--socket=" + options.Socket}
-	for _, flag := range [][2]string{{"policy", options.Policy}, {"volume-plugin", options.VolumePlugin}, {"group", options.Group}, {"remote", options.Remote}, {"key-file", options.KeyFile}} {
+	for _, flag := range [][2]string{{"policy", options.Policy}, {"volume-plugin", options.VolumePlugin}, {"group", options.Group}, {"remote", options.Remote}, {"key-file", options.KeyFile}, {"metrics", options.Metrics}} {
 		if flag[1] != "" {
 			args = append(args, "--"+flag[0]+"="+flag[1])
 		}
