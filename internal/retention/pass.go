@@ -211,9 +211,10 @@ func (p *pass) note(expired client.Expired) {
 }
 
 func (p *pass) audit(e client.Expired) {
+	log := p.config.Library.Audit()
 	record := func(action string, what audit.Subject) {
-		what.Ref = e.Ref
-		p.config.Library.Audit().Did(action, e.Tenant, e.User, what, "retention")
+		what.Owner, what.Ref = log.Owner(e.Tenant, e.User), e.Ref
+		log.Record(audit.Entry{Action: action, Outcome: client.Done, Via: client.ViaDaemon, Tenant: log.Owner(e.Tenant, ""), About: what, Reason: "retention"})
 	}
 	switch e.Kind {
 	case client.ExpiredSnapshots:
