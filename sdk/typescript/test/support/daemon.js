@@ -68,7 +68,7 @@ export async function startDaemon(scope, { policy } = {}) {
     /** For a child process that should find this daemon by default. */
     env,
     /** Runs the command line, and returns what it printed. */
-    cli: async (...args) => (await run(binary, args, { env })).stdout,
+    cli: async (...args) => (await run(binary, args, { cwd: dir, env })).stdout,
     /** The names of the sandboxes that are mounted. */
     mounted: async () => (await loam.call('status', {})).mounts.map(({ sandbox }) => sandbox),
   };
