@@ -6,7 +6,7 @@ const description = JSON.parse(await readFile(new URL('../../../docs/openapi.jso
 
 function format(content) {
   if (!content) return 'none';
-  if ('text/event-stream' in content) return 'events';
+  if ('application/x-ndjson' in content) return 'lines';
   return 'application/json' in content ? 'json' : 'bytes';
 }
 
@@ -23,8 +23,11 @@ for (const [path, methods] of Object.entries(description.paths)) {
   }
 }
 
+const { version } = JSON.parse(await readFile(new URL('../package.json', import.meta.url), 'utf8'));
+
 const directory = new URL('../src/generated/', import.meta.url);
 await mkdir(directory, { recursive: true });
+await writeFile(new URL('version.ts', directory), `export const version = 'v${version}';\n`);
 await writeFile(
   new URL('routes.ts', directory),
   `export const routes = ${JSON.stringify(routes, null, 2)} as const;\n`,

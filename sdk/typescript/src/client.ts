@@ -4,14 +4,19 @@ import type { Socket } from 'node:net';
 import { resolve } from 'node:path';
 import { Duplex } from 'node:stream';
 import { text } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
 
 import { LoamError, parseError } from './error.js';
+import { version } from './generated/version.js';
 import type { Answering, Input, Operation, Reply } from './operations.js';
+import { records, type AuditRecord } from './records.js';
 import { ConnectionLost, encode, escape, exchange, isStream, type Request } from './request.js';
 import { defaultSocket, dial, variable } from './socket.js';
 
 /** How often a request is sent before a lost connection is reported. */
 const ATTEMPTS = 3;
+/** Keeps a stream of events that ends at once from being asked for in a tight loop. */
+const RECONNECT_MS = 50;
 
 interface Settings {
   /** The default is the command line's: `LOAM_SOCKET`, or else `control.sock` in the home. */
@@ -57,14 +62,8 @@ export class Loam {
   ): Promise<Reply<O>> {
     const request = this.#encode(operation, input);
     if (request.method !== 'GET') request.headers['Idempotency-Key'] = escape('idempotencyKey', idempotencyKey);
-    for (let attempt = 1; ; attempt++) {
-      try {
-        return (await readJson(await this.#send(request, signal))) as Reply<O>;
-      } catch (error) {
-        signal?.throwIfAborted();
-        if (!(error instanceof ConnectionLost) || isStream(request.body) || attempt === ATTEMPTS) throw error;
-      }
-    }
+    const attempt = async () => (await readJson(await this.#send(request, signal))) as Reply<O>;
+    return retried(attempt, isStream(request.body) ? 1 : ATTEMPTS, signal);
   }
 
   /** Performs an operation that answers with bytes. A download that ends short throws, with the daemon's reason. */
@@ -87,6 +86,36 @@ export class Loam {
     }
   }
 
+  /** Yields the tenant's audit records from every host, oldest first. A list that ends short throws. */
+  async *audit(filter: Input<'audit'> = {}, { signal }: Cancellable = {}): AsyncGenerator<AuditRecord, void> {
+    yield* records(await this.#send(this.#encode('audit', filter), signal), signal);
+  }
+
+  /**
+   * Follows this host's audit records, and returns once it is subscribed. None is missed or repeated across a
+   * restart of the worker. The connection lasts until you leave the loop over them, or until the signal.
+   */
+  async events(filter: Input<'events'> = {}, { signal }: Cancellable = {}): Promise<AsyncGenerator<AuditRecord, void>> {
+    let { after } = filter;
+    const subscribe = async () => {
+      const request = this.#encode('events', { ...filter, after });
+      const response = await retried(() => this.#send(request, signal), ATTEMPTS, signal);
+      after = Number(response.headers['loam-events-after']);
+      return response;
+    };
+    async function* follow(response: IncomingMessage): AsyncGenerator<AuditRecord, void> {
+      for (; ; response = await subscribe()) {
+        try {
+          yield* records(response, signal, (number) => (after = number));
+        } catch (error) {
+          if (!(error instanceof ConnectionLost)) throw error;
+        }
+        await sleep(RECONNECT_MS);
+      }
+    }
+    return follow(await subscribe());
+  }
+
   /** Creates or resumes a sandbox, and holds it mounted. */
   async startRun(input: Input<'start-run'>, { signal }: Cancellable = {}): Promise<Run> {
     const request = this.#encode('start-run', input);
@@ -104,6 +133,7 @@ export class Loam {
 
   #encode(operation: Operation, input: object): Request {
     return encode(operation, input, {
+      'Loam-Version': version,
       ...(this.tenant !== undefined && { 'Loam-Tenant': escape('tenant', this.tenant) }),
       ...(this.actor !== undefined && { 'Loam-Actor': escape('actor', this.actor) }),
     });
@@ -122,9 +152,24 @@ export class Loam {
   }
 }
 
-function foreign({ statusCode = 0 }: IncomingMessage): LoamError {
+async function retried<T>(attempt: () => Promise<T>, attempts: number, signal?: AbortSignal): Promise<T> {
+  for (let left = attempts - 1; ; left--) {
+    try {
+      return await attempt();
+    } catch (error) {
+      signal?.throwIfAborted();
+      if (!(error instanceof ConnectionLost) || left === 0) throw error;
+    }
+  }
+}
+
+function foreign({ statusCode = 0, headers }: IncomingMessage): LoamError {
   // The daemon's HTTP server gives this one before Loam sees the request.
   if (statusCode === 431) return new LoamError('refused', "the request's parameters are too long; give at most 64 KiB");
+  if (headers['loam-version']) {
+    const versions = `the daemon is version ${JSON.stringify(headers['loam-version'])} and the client "${version}"`;
+    return new LoamError('failed', `the reply (${statusCode}) cannot be read; ${versions}, so upgrade the older one`);
+  }
   return new LoamError('failed', `the socket's answer (${statusCode}) is not a reply of Loam's; check its path`);
 }
 

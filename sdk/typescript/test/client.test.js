@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { mkdir, symlink } from 'node:fs/promises';
 import { createConnection, createServer } from 'node:net';
 import { join } from 'node:path';
+import { Readable } from 'node:stream';
 import { buffer, text } from 'node:stream/consumers';
 import { after, test } from 'node:test';
 
@@ -114,6 +115,77 @@ test('bytes go up and come down whole, or the call fails', async (t) => {
     relay(connection, [1 << 20][number]);
   });
   await assert.rejects(buffer(removed.download('get-artifact', blob)), { code: 'not_found' });
+});
+
+test('the file API, gc, erase and the audit record are all within reach', async () => {
+  const loam = new Loam({ socket: daemon.loam.socket, tenant: 'upkeep', actor: 'é 7' });
+  const file = { ref: 'files', path: '/workspace/d/a.txt' };
+  await loam.call('create', { sandbox: 'files', user: 'ada' });
+  await loam.call('write-file', { ...file, content: 'one two' });
+  await loam.call('edit-file', { ...file, old: 'two', new: '2' });
+  assert.equal(await text(loam.download('cat', { ...file, offset: 4 })), '2');
+  assert.match(JSON.stringify(await loam.call('glob', { ref: 'files', pattern: '**/*.txt' })), /a\.txt/);
+  assert.match(JSON.stringify(await loam.call('grep', { ref: 'files', pattern: '\\d' })), /one 2/);
+  assert.equal((await loam.call('delete-file', file)).deleted, 1);
+
+  const created = async () => {
+    const all = [];
+    for await (const { ref, actor, erased } of loam.audit({ action: ['create'] })) all.push([ref, actor, erased]);
+    return all;
+  };
+  assert.deepEqual(await created(), [['files', 'é 7', undefined]]);
+  await loam.call('erase', { user: 'ada', yes: true });
+  await loam.call('gc', {});
+  assert.deepEqual(await loam.call('list', {}), []);
+  assert.deepEqual(await created(), [[undefined, undefined, true]]);
+  assert.deepEqual((await loam.call('verify-audit', {})).problems, []);
+});
+
+test('events come once each, through a broken connection and a restart of the worker', async (t) => {
+  await loam.call('create', { sandbox: 'events' });
+  const snapshot = (name) => loam.call('snapshot', { ref: 'events', name });
+  await snapshot('before');
+  const cancel = new AbortController();
+  const flaky = await clientOf(t, (connection, number) => relay(connection, [1200][number]));
+  const events = await flaky.events({ sandbox: 'events', action: ['snapshot'] }, cancel);
+  for (const name of 'abcd') await snapshot(name);
+  await loam.call('restart', {});
+  await snapshot('e');
+  for (const name of 'abcde') assert.equal((await events.next()).value.name, name);
+  const waiting = events.next();
+  cancel.abort(new Error('enough'));
+  await assert.rejects(waiting, /enough/);
+
+  const cut = await clientOf(t, (connection) => relay(connection, 1200));
+  await assert.rejects(Readable.from(cut.audit()).toArray(), { code: 'unreachable' });
+});
+
+test('a daemon that does not know an operation or a field names both versions, and so does a client that cannot read a reply', async (t) => {
+  const { version } = await loam.call('status', {});
+  // This passes for a client from the future.
+  const newer = await clientOf(t, (connection) => {
+    const upstream = createConnection(loam.socket).on('error', Boolean);
+    connection.on('data', (chunk) =>
+      upstream.write(
+        String(chunk)
+          .replace('/v1/tree', '/v1/new')
+          .replace(/(Loam-Version: v)\d+/, (_, name) => `${name}99`),
+      ),
+    );
+    connection.on('close', () => upstream.destroy());
+    upstream.pipe(connection);
+  });
+  assert.equal((await newer.call('status', {})).version, version);
+  for (const attempt of [() => newer.call('tree', {}), () => newer.call('snapshot', { ref: 'a', novel: true })]) {
+    await assert.rejects(
+      attempt,
+      ({ code, message }) => code === 'usage' && message.includes(version) && /"v99\./.test(message),
+    );
+  }
+  const other = await clientOf(t, (c) =>
+    c.resume().end('HTTP/1.1 200 OK\r\nLoam-Version: v99\r\nContent-Length: 2\r\n\r\nhi'),
+  );
+  await assert.rejects(other.call('status', {}), { code: 'failed', message: /daemon is version "v99" and the client/ });
 });
 
 test('a signal cancels a call that gets no answer', async (t) => {
