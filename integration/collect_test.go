@@ -13,8 +13,6 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"pgregory.net/rapid"
-
 	"github.com/loamfs/loam/client"
 )
 
@@ -236,21 +234,4 @@ func TestCollectionLeavesLittleMoreThanAFreshCopy(t *testing.T) {
 	if float64(worn) > 1.3*float64(fresh) {
 		t.Fatal("that is more than 1.3 times as much")
 	}
-}
-
-// collect may remove a snapshot, and then frees what nothing needs.
-func (md *model) collect(t *rapid.T) {
-	p := md.current
-	// The next one takes its place in the list, because copies are named by the count.
-	if at := rapid.IntRange(0, len(p.saved)).Draw(t, "snapshot"); at < len(p.saved)-1 && p.saved[at] != p.saved[at+1] {
-		gone := p.saved[at]
-		md.m.loam("rm", gone.ref)
-		for i := range p.saved {
-			if p.saved[i] == gone {
-				p.saved[i] = p.saved[at+1]
-			}
-		}
-	}
-	_, err := md.m.api().Collect(md.m.ctx, client.CollectRequest{})
-	check(t, err)
 }

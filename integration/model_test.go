@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -12,6 +13,8 @@ import (
 
 	"github.com/loamfs/loam/client"
 )
+
+const modelKeepLast = 3
 
 // TestModel does the same random things to a mount and to a native directory, and compares.
 // The native side's snapshots, forks and restores are copies.
@@ -22,7 +25,8 @@ func TestModel(t *testing.T) {
 		"rapid.steps":      "150",
 		"rapid.nofailfile": "true",
 	})
-	m := startMachine(t)
+	// The daemon then expires and collects by itself, about every second.
+	m := startWithPolicy(t, fmt.Sprintf("[retention]\nkeep_last = %d\nkeep_within = '1ms'\n", modelKeepLast))
 	var sandboxes int
 	newName := func() string {
 		sandboxes++
@@ -35,7 +39,7 @@ func TestModel(t *testing.T) {
 
 		actions := map[string]func(*rapid.T){
 			"snapshot": model.snapshot, "restore": model.restore, "fork": model.fork,
-			"switch": model.switchSandbox, "interrupt": model.interrupt,
+			"switch": model.switchSandbox, "interrupt": model.interrupt, "collect": model.collect,
 			"compare": func(t *rapid.T) { model.current.compare(t) },
 		}
 		for name, draw := range fileOperations {
@@ -48,6 +52,7 @@ func TestModel(t *testing.T) {
 			pair.compare(t)
 		}
 	})
+	m.loam("check", "--read-data")
 }
 
 // defaultFlags sets each flag that neither the command line nor its variable, such as RAPID_SEED, did.
@@ -75,11 +80,25 @@ type model struct {
 type pair struct {
 	sandbox      string
 	loam, native *side
-	saved        []savedState
+	saved        []*savedState
+	// automatic is at least the number of its automatic snapshots, since some come of other work.
+	automatic int
 }
 
 // A savedState is a snapshot, and a native copy taken at the same point.
-type savedState struct{ ref, copy string }
+type savedState struct {
+	ref, copy string
+	// number is the pair's automatic when it was made. One that is named, or has a fork, never expires.
+	number           int
+	lasting, removed bool
+}
+
+// promised returns the snapshots that retention must have left.
+func (p *pair) promised() []*savedState {
+	return slices.DeleteFunc(slices.Clone(p.saved), func(s *savedState) bool {
+		return s.removed || !s.lasting && p.automatic-s.number >= modelKeepLast
+	})
+}
 
 func (p *pair) apply(t *rapid.T, do operation) {
 	wantResult, wantErr := do(p.native)
@@ -107,6 +126,7 @@ func (p *pair) remount(t *rapid.T, m *machine) {
 	p.closeFiles(t)
 	_, err := m.api().Unmount(m.ctx, p.sandbox)
 	check(t, err)
+	p.automatic++
 	p.mount(t, m)
 }
 
@@ -148,30 +168,38 @@ func (md *model) discard(t *rapid.T) {
 }
 
 // remember notes that ref names what the current native directory holds now.
-func (md *model) remember(t *rapid.T, ref string) {
+func (md *model) remember(t *rapid.T, ref string, named bool) {
 	p := md.current
-	state := savedState{ref, fmt.Sprint(p.native.root, "@", len(p.saved))}
+	if !named {
+		p.automatic++
+	}
+	state := &savedState{ref: ref, copy: fmt.Sprint(p.native.root, "@", len(p.saved)), number: p.automatic, lasting: named}
 	copyTree(t, p.native.root, state.copy)
 	p.saved = append(p.saved, state)
 }
 
 func (md *model) snapshot(t *rapid.T) {
-	taken, err := md.m.api().Snapshot(md.m.ctx, client.SnapshotRequest{Ref: md.current.sandbox})
+	request := client.SnapshotRequest{Ref: md.current.sandbox}
+	if rapid.IntRange(0, 2).Draw(t, "naming") == 2 {
+		request.Name = md.newName()
+	}
+	taken, err := md.m.api().Snapshot(md.m.ctx, request)
 	check(t, err)
-	md.remember(t, taken.Ref)
+	md.remember(t, taken.Ref, request.Name != "")
 }
 
 func (md *model) restore(t *rapid.T) {
 	p := md.current
-	if len(p.saved) == 0 {
-		t.Skip("no snapshot yet")
+	states := p.promised()
+	if len(states) == 0 {
+		t.Skip("no snapshot")
 	}
-	state := p.saved[rapid.IntRange(0, len(p.saved)-1).Draw(t, "snapshot")]
+	state := states[rapid.IntRange(0, len(states)-1).Draw(t, "snapshot")]
 	// A copy replaces every file and a restore only changed ones, so descriptors would differ.
 	p.closeFiles(t)
 	restored, err := md.m.api().Restore(md.m.ctx, client.RestoreRequest{Ref: state.ref})
 	check(t, err)
-	md.remember(t, restored.Undo)
+	md.remember(t, restored.Undo, false)
 	copyTree(t, state.copy, p.native.root)
 	p.compare(t)
 }
@@ -181,10 +209,12 @@ func (md *model) fork(t *rapid.T) {
 		t.Skip("enough forks")
 	}
 	p := md.current
-	states := append([]savedState{{p.sandbox, p.native.root}}, p.saved...)
+	states := append([]*savedState{{ref: p.sandbox, copy: p.native.root}}, p.promised()...)
 	state, name := states[rapid.IntRange(0, len(states)-1).Draw(t, "origin")], md.newName()
 	_, err := md.m.api().Fork(md.m.ctx, client.ForkRequest{Ref: state.ref, Name: name})
 	check(t, err)
+	state.lasting = true
+	p.automatic++
 	md.adopt(t, name, state.copy)
 }
 
@@ -194,7 +224,7 @@ func (md *model) switchSandbox(t *rapid.T) {
 
 // interrupt does something that no program using the files should be able to notice.
 func (md *model) interrupt(t *rapid.T) {
-	switch rapid.SampledFrom([]string{"remount", "restart", "kill", "gc"}).Draw(t, "how") {
+	switch rapid.SampledFrom([]string{"remount", "restart", "kill"}).Draw(t, "how") {
 	case "remount":
 		md.current.remount(t, md.m)
 	case "restart":
@@ -202,7 +232,5 @@ func (md *model) interrupt(t *rapid.T) {
 		check(t, err)
 	case "kill":
 		md.m.killWorker()
-	case "gc":
-		md.collect(t)
 	}
 }
