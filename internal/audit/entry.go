@@ -46,13 +46,6 @@ type Entry struct {
 	Budget string
 }
 
-// Did records that the daemon, for a reason such as "retention", has acted on something of a
-// user, or of the tenant if user is empty. The subject needs no Owner.
-func (l *Log) Did(action, tenant, user string, what Subject, reason string) {
-	what.Owner = l.Owner(tenant, user)
-	l.Record(Entry{Action: action, Outcome: client.Done, Via: client.ViaDaemon, Tenant: l.Owner(tenant, ""), About: what, Reason: reason})
-}
-
 // Owner returns the id of a user, or of the tenant if user is empty; or zero if this host has no such key.
 func (l *Log) Owner(tenant, user string) keys.Owner {
 	if key := l.ring.Known(tenant, user); key != nil {
