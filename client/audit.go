@@ -73,11 +73,12 @@ type AuditFilter struct {
 	Owner   string // The opaque id, which still finds the records of an erased user.
 	Sandbox string // Or drive/NAME, or memories/USER.
 	Actions []string
+	Outcome string // Done, Interrupted or a Code.
 	Since   time.Time
 }
 
 func (f AuditFilter) query() url.Values {
-	query := params("user", f.User, "owner", f.Owner, "sandbox", f.Sandbox)
+	query := params("user", f.User, "owner", f.Owner, "sandbox", f.Sandbox, "outcome", f.Outcome)
 	query["action"] = f.Actions
 	if !f.Since.IsZero() {
 		query.Set("since", f.Since.Format(time.RFC3339Nano))

@@ -21,6 +21,7 @@ func auditCommand() command {
 			option("sandbox", "only what concerns `SANDBOX`, or drive/NAME, or memories/USER"),
 			option("since", "only from `TIME` on: an age such as 24h, a date, or a time such as 2027-01-31T09:00:00Z"),
 			repeatable("action", "only the action `NAME`, such as restore; repeatable"),
+			option("outcome", "only the outcome `CODE`, such as refused"),
 			option("owner", "only what concerns the owner `ID`, which an erasure's receipt gives"),
 		},
 		subcommands: []command{
@@ -44,7 +45,7 @@ func parseSince(text string, now time.Time) (time.Time, error) {
 
 // listAudit prints what could be read even if the rest is damaged or out of reach.
 func listAudit(in *invocation, c *client.Client) (err error) {
-	filter := client.AuditFilter{Sandbox: in.String("sandbox"), Owner: in.String("owner"), Actions: in.StringSlice("action")}
+	filter := client.AuditFilter{Sandbox: in.String("sandbox"), Owner: in.String("owner"), Actions: in.StringSlice("action"), Outcome: in.String("outcome")}
 	if filter.User, err = in.user(); err == nil && in.IsSet("since") {
 		filter.Since, err = parseSince(in.String("since"), time.Now())
 	}

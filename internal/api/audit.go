@@ -22,6 +22,7 @@ type AuditParams struct {
 	Owner   string    `query:"owner" doc:"The opaque id of a user or the tenant, which still finds the records of one that is erased."`
 	Sandbox string    `query:"sandbox" doc:"Or drive/NAME, or memories/USER."`
 	Actions []string  `query:"action,explode" doc:"Any of these."`
+	Outcome string    `query:"outcome" doc:"Such as refused."`
 	Since   time.Time `query:"since"`
 }
 

@@ -51,7 +51,7 @@ func (r *reader) isTenants(rec *record) (bool, error) {
 
 // read returns nil for a record that is not asked for. With an error it may still return one, with fewer names.
 func (r *reader) read(s *segment, l *link) (*client.AuditRecord, error) {
-	if l.time.Before(r.filter.Since) || len(r.filter.Actions) > 0 && !slices.Contains(r.filter.Actions, l.action) {
+	if f := r.filter; l.time.Before(f.Since) || len(f.Actions) > 0 && !slices.Contains(f.Actions, l.action) || f.Outcome != "" && f.Outcome != l.outcome {
 		return nil, nil
 	}
 	if mine, err := r.isTenants(&l.record); !mine {
