@@ -17,6 +17,7 @@ import (
 	"github.com/loamfs/loam/internal/fill"
 	"github.com/loamfs/loam/internal/objects"
 	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/internal/retention"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
@@ -67,6 +68,7 @@ type host struct {
 	library   *snapshot.Library
 	sandboxes *sandbox.Manager
 	artifacts *artifact.Store
+	keeper    *retention.Keeper
 }
 
 func (w *world) newHost() *host {
@@ -92,6 +94,7 @@ func (h *host) open(remote cluster.Config) (err error) {
 	}
 	h.sandboxes = sandbox.New(sandbox.Config{Log: log, Policy: policy.Default(), Library: h.library})
 	h.artifacts = artifact.NewStore(h.library, h.sandboxes)
+	h.keeper = retention.New(retention.Config{Log: log, Library: h.library, Sandboxes: h.sandboxes, Artifacts: h.artifacts})
 	check(h.artifacts.ResumeQueue())
 	if h.tends {
 		h.library.Tend(h.sandboxes.Evict)

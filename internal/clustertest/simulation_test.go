@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,12 +20,17 @@ import (
 	"github.com/loamfs/loam/internal/artifact"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/operation"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/snapshot"
 )
 
 const (
 	logFile   = "log"
 	notesFile = "notes.md"
+	// bulkFile is always one of a few contents, so that its chunks keep dying and coming back.
+	bulkFile = "bulk"
+	bulks    = 4
 )
 
 var contested = []string{"one", "two"}
@@ -57,7 +61,7 @@ type actor struct {
 
 func TestThreeHostsUnderFaults(t *testing.T) {
 	seeds, steps := []int{1, 2, 3}, 70
-	if os.Getenv("LOAM_SOAK") == "1" {
+	if soak {
 		for seed := 4; seed <= 60; seed++ {
 			seeds = append(seeds, seed)
 		}
@@ -71,7 +75,7 @@ func TestThreeHostsUnderFaults(t *testing.T) {
 		})
 	}
 	t.Log(totals)
-	for _, event := range []string{"synced", "taken over", "refused", "rescued", "outage", "killed", "remembered", "begun", "saved"} {
+	for _, event := range []string{"synced", "taken over", "refused", "rescued", "outage", "killed", "remembered", "begun", "saved", "expired", "collected", "killed collecting", "forked"} {
 		if totals[event] == 0 {
 			t.Errorf("nothing was ever %s", event)
 		}
@@ -114,7 +118,7 @@ func simulate(t *testing.T, seed uint64, steps int) map[string]int {
 		}
 		check(err)
 	}
-	s.judge(actors, s.startHost())
+	s.judge(actors, s.sound())
 	return s.counts
 }
 
@@ -143,21 +147,23 @@ func (a *actor) step() {
 	a.library.Ask()
 	var err error
 	switch choice := a.random.IntN(100); {
-	case choice < 45:
+	case choice < 38:
 		err = a.work()
-	case choice < 60:
+	case choice < 48:
 		err = a.remember()
-	case choice < 75:
+	case choice < 58:
 		err = a.operate()
-	case choice < 88:
+	case choice < 68:
 		err = a.save()
+	case choice < 73:
+		err = a.fork()
+	case choice < 88:
+		err = a.tidy()
 	case choice < 93:
 		err = a.sync()
 	case choice < 98:
 		a.count("killed")
-		a.kill()
-		a.set(nil)
-		check(a.start())
+		a.restart()
 	default:
 		a.count("lost")
 		a.kill()
@@ -174,6 +180,63 @@ func (a *actor) step() {
 	}
 }
 
+func (a *actor) restart() {
+	a.kill()
+	a.set(nil)
+	check(a.start())
+}
+
+// tidy expires every snapshot that may go, and collects with no grace. One time in three the host dies at it.
+func (a *actor) tidy() error {
+	last := math.MaxInt
+	if a.random.IntN(3) == 0 {
+		last = a.random.IntN(12)
+	} else if a.random.IntN(2) == 0 {
+		a.set(nil) // Or few collections would come to their end.
+	}
+	died := a.at(last, func() {}, errOutage)
+	report, err := a.keeper.Apply(context.Background(), time.Now().AddDate(1, 0, 0), false)
+	if len(report.Expired) > 0 {
+		a.count("expired")
+	}
+	var collected snapshot.Collected
+	if err == nil {
+		collected, err = a.collect(snapshot.CollectOptions{})
+	}
+	if len(collected.Steps) > 0 {
+		a.count("collected")
+	}
+	if died() {
+		a.count("killed collecting")
+		a.restart()
+		return nil
+	}
+	return err
+}
+
+// fork replaces this host's copy of a sandbox's last snapshot.
+func (a *actor) fork() error {
+	name := fmt.Sprint("copy-", a.number)
+	if err := a.sandboxes.Remove(tenant, live(name)); err != nil && !errors.Is(err, fault.NotFound) {
+		return err
+	}
+	from := ref.Ref{Kind: ref.Sandbox, Name: contested[a.random.IntN(len(contested))], Snapshot: "latest"}
+	_, err := a.sandboxes.Fork(tenant, from, client.ForkRequest{Name: name}, sandbox.Limits{})
+	if err == nil {
+		a.count("forked")
+	}
+	return err
+}
+
+func isBulk(content string) bool {
+	for seed := range bulks {
+		if content == bulk(seed) {
+			return true
+		}
+	}
+	return content == ""
+}
+
 func (a *actor) nextLine() string {
 	a.lines++
 	return fmt.Sprintf("<%d.%d>", a.number, a.lines)
@@ -187,6 +250,11 @@ func (a *actor) work() error {
 		return err
 	}
 	defer s.close()
+	if content, err := contentOf(s.Volume(s.volume), bulkFile); err != nil {
+		return err
+	} else if !isBulk(content) {
+		a.t.Errorf("host %d read %d bytes that nobody wrote", a.number, len(content))
+	}
 	for rounds := a.random.IntN(3); rounds >= 0; rounds-- {
 		line := a.nextLine()
 		log, err := s.add(logFile, line)
@@ -194,10 +262,15 @@ func (a *actor) work() error {
 			return err
 		}
 		a.written = append(a.written, line)
+		if a.random.IntN(2) == 0 {
+			if err := s.write(bulkFile, bulk(a.random.IntN(bulks))); err != nil {
+				return err
+			}
+		}
 		switch a.random.IntN(5) {
 		case 0:
 			continue
-		case 1:
+		case 1, 2:
 			_, err = s.Snapshot(snapshot.Request{})
 		}
 		if rounds == 0 && a.random.IntN(2) == 0 {
@@ -289,7 +362,7 @@ func (a *actor) operate() error {
 }
 
 func (a *actor) save() error {
-	c, content := call{key: fmt.Sprint("user:report-", a.random.IntN(4))}, a.nextLine()
+	c, content := call{key: fmt.Sprint("user:report-", a.random.IntN(4))}, a.nextLine()+bulk(a.random.IntN(2*bulks))
 	producer := live(contested[a.random.IntN(len(contested))])
 	return a.record(&a.saves, c, func() (string, error) {
 		saved, err := a.artifacts.Save(context.Background(), artifact.Caller{Tenant: tenant}, producer, client.SaveRequest{Name: c.key, Content: strings.NewReader(content)})
@@ -355,7 +428,9 @@ func (s *simulation) judge(actors []*actor, fresh *host) {
 	var kept strings.Builder
 	for _, info := range must(fresh.library.List(tenant)) {
 		if info.Name.Kind == snapshot.Sandbox {
-			kept.WriteString(fresh.read(info.Name, logFile))
+			if kept.WriteString(fresh.read(info.Name, logFile)); !isBulk(fresh.read(info.Name, bulkFile)) {
+				t.Errorf("%s has bytes that nobody wrote", info.Name)
+			}
 		}
 		if strings.Contains(info.Name.Name, ".unsent-") {
 			s.count("rescued")

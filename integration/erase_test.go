@@ -1,0 +1,100 @@
+package integration
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/loamfs/loam/client"
+)
+
+// planted gives a user a snapshot, an artifact, and a mount with unsealed data. It returns the user's id.
+func (m *machine) planted(user string, flags ...string) (owner, workspace string) {
+	with := func(args ...string) []string { return append(args, flags...) }
+	root := m.mount(user+"-job", with("--user", user)...)
+	writeFile(m.t, root+"/outputs/report", string(noise(1, 50*kib)))
+	m.loam(with("turn", user+"-job")...)
+	writeFile(m.t, root+"/workspace/unsealed", user)
+	return ask[client.Erased](m, with("erase", "--user", user, "--dry-run")...).Owner, root + "/workspace"
+}
+
+func TestAnErasureThatIsKilledAnywhereIsFinished(t *testing.T) {
+	m := startMachine(t)
+	_, kept := m.planted("bob")
+	public := m.file("public.pem", m.loam("key", "export"))
+	for step, reached := 1, true; reached; step += scaled(4, 1) {
+		owner, _ := m.planted("canary")
+		var first outcome
+		reached = m.killAtStep(step, nil, func() { first = m.try("erase", "--user", "canary", "--yes", "--json") })
+		m.eventually("a new worker answers", m.answers)
+		if first.code != 0 {
+			if again := m.try("erase", "--user", "canary", "--yes", "--json"); again.code == 0 {
+				first = again
+			} else {
+				t.Fatalf("after a kill at step %d: %v, and then %v", step, first, again)
+			}
+		}
+		wantMention(t, m.loam("verify", m.file("receipt.json", first.stdout), "--public-key", public), "canary-job")
+		m.refuses(exitNotFound, "log", "canary-job")
+		wantEqual(t, "what is named by the id", m.remains().named(owner), nil)
+	}
+	wantFile(t, kept+"/unsealed", "bob")
+	m.loam("check", "--read-data")
+	m.loam("audit", "verify")
+	m.stop()
+	m.remains().wantNoTrace(t, "canary")
+}
+
+func TestErasingATenantLeavesTheOthersAndFreesItsName(t *testing.T) {
+	m := startMachine(t)
+	_, kept := m.planted("bob")
+	user, workspace := m.planted("canary", "--tenant", "acme")
+	m.loam("drive", "create", "canary-drive", "--tenant", "acme")
+	m.refusesAll(
+		mistakeOf(exitUsage, "--yes", "erase", "--whole-tenant", "--tenant", "acme"),
+		mistakeOf(exitUsage, "--whole-tenant", "erase", "--yes"),
+		mistakeOf(exitUsage, "--whole-tenant", "erase", "--yes", "--whole-tenant", "--user", "bob"),
+		mistakeOf(exitUsage, "--dry-run", "erase", "--yes", "--dry-run", "--user", "bob"),
+		mistakeOf(exitUsage, "receipt", "erase", "--yes", "--user", "bob", "--receipt", m.path("missing/receipt")),
+		mistakeOf(exitConflict, "exists", "erase", "--yes", "--user", "bob", "--receipt", m.file("taken", "")),
+		mistakeOf(exitNotFound, "canary", "erase", "--yes", "--user", "canary"),
+		mistakeOf(exitNotFound, "stored nothing", "erase", "--yes", "--whole-tenant", "--tenant", "other"),
+	)
+	printed := m.loam("erase", "--whole-tenant", "--tenant", "acme", "--yes", "--receipt", m.path("receipt.json"))
+	wantMention(t, printed, "erased the whole tenant acme", "drive/canary-drive", "canary-job", "report version 1")
+	erased := decode[client.Erased](t, readFile(t, m.path("receipt.json")))
+	m.loam("verify", m.path("receipt.json"), "--public-key", m.file("public.pem", erased.PublicKey))
+	if _, err := os.ReadFile(workspace + "/unsealed"); err == nil {
+		t.Error("a mount outlived the erasure")
+	}
+	left := m.remains()
+	wantEqual(t, "what is named by the ids", append(left.named(user), left.named(erased.Owner)...), nil)
+	left.wantNoTrace(t, "canary")
+	wantFile(t, kept+"/unsealed", "bob")
+
+	wantEqual(t, "the new owner's source", m.mounted("canary-job", "--tenant", "acme", "--user", "canary").Source, client.SourceFresh)
+	wantEqual(t, "its artifacts", len(ask[[]client.Artifact](m, "artifact", "list", "canary-job", "--tenant", "acme")), 0)
+	m.loam("gc")
+	m.loam("check", "--read-data")
+}
+
+func TestAReceiptNamesWhatAUserGaveAway(t *testing.T) {
+	m := startMachine(t)
+	m.planted("ann")
+	m.loam("promote", "ann-job", "/outputs/report", "--name", "tenant:handbook")
+	m.loam("fork", "ann-job", "given", "--user", "bob")
+	var unreached strings.Builder
+	for _, u := range ask[client.Erased](m, "erase", "--user", "ann", "--yes").Unreached {
+		unreached.WriteString(u.Kind + " " + u.Name + "\n")
+	}
+	wantMention(t, unreached.String(), "copy given\n", "tenant_artifact tenant:handbook version 1")
+
+	// They stay whole, and all that looks at their origin still works.
+	wantEqual(t, "the fork", m.inside("given", "cat unsealed"), "ann")
+	wantEqual(t, "the artifact", m.loam("artifact", "get", "given", "tenant:handbook"), string(noise(1, 50*kib)))
+	m.loam("fork", "given", "again")
+	for _, command := range []string{"tree", "list", "log given", "diff given", "merge again given", "artifact show given tenant:handbook",
+		"artifact verify given tenant:handbook", "artifact rm given tenant:handbook", "gc", "check --read-data", "rm given"} {
+		m.loam(strings.Fields(command)...)
+	}
+}

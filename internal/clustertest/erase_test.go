@@ -1,0 +1,119 @@
+package clustertest
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/erase"
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/snapshot"
+)
+
+func (h *host) erase(req client.EraseRequest) (client.Erased, error) {
+	h.library.Ask()
+	erased, replied, err := (&erase.Eraser{Library: h.library, Sandboxes: h.sandboxes}).Erase(context.Background(), tenant, req, "")
+	if err == nil {
+		replied(true)
+	}
+	return erased, err
+}
+
+// withAnn is twoHosts with a second user, whose id it returns.
+func withAnn(t *testing.T) (w *world, a, b *host, owner string) {
+	w, a, b = twoHosts(t)
+	must(a.sandboxes.Create(t.Context(), tenant, client.OpenRequest{Sandbox: "anns", Options: client.Options{User: "ann"}}, ""))
+	a.edit(named("anns"), "file", bulk(1))
+	check(a.sync())
+	return w, a, b, must(a.erase(client.EraseRequest{User: "ann", DryRun: true})).Owner
+}
+
+// traces returns the objects, and the files of some homes, that are named by an owner.
+func (w *world) traces(owner string, hosts ...*host) (found []string) {
+	names, _ := w.objects("")
+	for _, h := range hosts {
+		check(filepath.WalkDir(h.home, func(path string, _ fs.DirEntry, _ error) error {
+			names = append(names, path)
+			return nil
+		}))
+	}
+	for _, name := range names {
+		if strings.Contains(name, owner) {
+			found = append(found, name)
+		}
+	}
+	return found
+}
+
+func (w *world) awaitNoTraces(owner string, hosts ...*host) {
+	w.t.Helper()
+	for deadline := time.Now().Add(time.Minute); len(w.traces(owner, hosts...)) > 0; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			w.t.Fatalf("these stay: %v", w.traces(owner, hosts...))
+		}
+	}
+}
+
+func TestAnErasureThatLosesTheBucketAtAnyStepIsFinished(t *testing.T) {
+	t.Parallel()
+	everyStep(t, func(t *testing.T, step int) bool {
+		w, a, _, owner := withAnn(t)
+		reached := a.at(step, func() {}, errOutage)
+		erased, err := a.erase(client.EraseRequest{User: "ann", Yes: true})
+		a.kill()
+		interrupted := reached()
+		if check(a.start()); err != nil {
+			erased = must(a.erase(client.EraseRequest{User: "ann", Yes: true}))
+		}
+		if left := w.traces(owner, a); len(left) > 0 || len(erased.Removed.Refs) == 0 || erased.Removed.Objects == 0 {
+			t.Errorf("%v stay after %+v", left, erased.Erasure)
+		}
+		fresh := w.sound()
+		wantText(t, fresh.read(demo, "file"), "first")
+		wantKind(t, second(fresh.erase(client.EraseRequest{User: "ann", Yes: true})), fault.NotFound, "no user")
+		return interrupted
+	})
+}
+
+func TestAHostThatHasNotHeardOfAnErasureBringsNothingBack(t *testing.T) {
+	for name, req := range map[string]client.EraseRequest{"user": {User: "ann", Yes: true}, "tenant": {WholeTenant: true, Yes: true}} {
+		t.Run(name, func(t *testing.T) {
+			w, a, b, owner := withAnn(t)
+			s := must(b.enter(named("anns"), false))
+			check(s.Send())
+			must(a.erase(req))
+
+			// The name is free, and its new owner has another key.
+			must(a.sandboxes.Create(t.Context(), tenant, client.OpenRequest{Sandbox: "anns", Options: client.Options{User: "ann"}}, ""))
+			a.edit(named("anns"), "file", "new")
+			check(a.sync())
+
+			check(s.write("file", bulk(2)))
+			_ = s.Send() // It may land where the stream was.
+			s.close()
+			b.library.Ask()
+			if _, err := b.sandboxes.Create(t.Context(), tenant, client.OpenRequest{Sandbox: "late", Options: client.Options{User: "ann"}}, ""); err == nil && name == "user" {
+				t.Error("a sandbox was made under an erased key")
+			}
+			b.kill()
+			b.tends = true
+			check(b.start())
+			w.awaitNoTraces(owner, a, b)
+			for _, h := range []*host{b, w.sound()} {
+				for deadline := time.Now().Add(time.Minute); h.library.FindLedger(tenant, "ann") == nil && time.Now().Before(deadline); {
+					time.Sleep(10 * time.Millisecond) // It destroys the old key last.
+				}
+				wantText(t, h.read(named("anns"), "file"), "new")
+				if _, err := h.library.Stat(named("late")); !errors.Is(err, fault.NotFound) {
+					t.Errorf("the late sandbox: %v", err)
+				}
+			}
+			must(b.collect(snapshot.CollectOptions{}))
+		})
+	}
+}
