@@ -6,7 +6,6 @@ import (
 	"sync"
 
 	"github.com/loamfs/loam/internal/disk"
-	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/keys"
 	"github.com/loamfs/loam/internal/records"
 )
@@ -35,7 +34,9 @@ type Book struct {
 	id      StreamID
 	replica replica
 
-	// updating serialises updates, and appending guards log. Take them in this order, and before mu.
+	// replacing keeps the file in its place for those who read all of it, updating serialises
+	// updates, and appending guards log. Take them in this order, and before mu.
+	replacing sync.RWMutex
 	updating  sync.Mutex
 	appending sync.Mutex
 	log       *records.Log
@@ -118,13 +119,12 @@ func (b *Book) replayLocked() error {
 		if err := Unmarshal(encoded, &b.progress); err != nil {
 			return b.catalog.fail(b.generation, err)
 		}
+		if err := b.forgetReplacedLocked(); err != nil {
+			return err
+		}
 	}
 	tail := b.newTally(b.progress)
 	if err := b.log.Replay(b.progress.Offset, tail.add); err != nil {
-		// If the stream is sound as a whole, the index is from before it was rewritten.
-		if whole := b.newTally(progress{}); errors.Is(err, fault.Damaged) && encoded != nil && b.log.Verify(whole.add) == nil && whole.records > b.progress.Records {
-			return b.catalog.fail(b.generation, err)
-		}
 		return err
 	}
 	if tail.records == b.progress.Records {
@@ -136,7 +136,7 @@ func (b *Book) replayLocked() error {
 	}
 	before := map[string][]byte{}
 	for key := range tail.values {
-		if encoded != nil {
+		if b.progress.Records > 0 {
 			if before[key], err = b.catalog.Get(b.owner, b.indexKey([]byte(key))); err != nil {
 				return err
 			}
@@ -306,8 +306,12 @@ func (b *Book) Destroy() error {
 // Discard deletes a stream whose facts nobody can be using, and its part of the index.
 func (c *Catalog) Discard(owner *keys.Key, id StreamID) error {
 	b := c.Book(owner, id)
-	c.digests.Delete(id)
-	entries := []Entry{{Key: b.progressKey()}}
+	return errors.Join(b.unindexLocked(), b.log.Remove())
+}
+
+func (b *Book) unindexLocked() error {
+	b.catalog.digests.Delete(b.id)
+	var entries []Entry
 	err := b.scanLocked(nil, func(key, _ []byte) { entries = append(entries, Entry{Key: b.indexKey(key)}) })
-	return errors.Join(err, c.Apply(owner, entries), b.log.Remove())
+	return errors.Join(err, b.catalog.Apply(b.owner, append(entries, Entry{Key: b.progressKey()})))
 }

@@ -51,8 +51,9 @@ type Catalog struct {
 	// mu is held for reading by whoever uses db.
 	mu sync.RWMutex
 	db *database // nil if there is none, for lack of room
-	// waiting has the sealed changes that db had no room for. They hide its entries.
+	// waiting has the sealed changes that db had no room for, or that came while it was being copied. They hide its entries.
 	waiting btree.Map[string, []byte]
+	copying bool
 }
 
 // Entry is one change to the index. A nil Value deletes.
@@ -67,7 +68,10 @@ type Entry struct {
 func Open(path string, streams disk.Dir, log *slog.Logger) (*Catalog, error) {
 	c := &Catalog{path: path, streams: streams, log: log, resets: make(chan struct{}, 1)}
 	c.generation.Store(1)
-	var err error
+	err := errors.Join(removeUnfinished(streams), os.RemoveAll(path+disk.TemporarySuffix))
+	if err != nil {
+		log.Warn("cannot delete what an interrupted gc left", "error", err)
+	}
 	if c.db, err = openDatabase(path, streams.Room); err != nil {
 		log.Warn("rebuilding the index", "cause", err)
 		if err := c.emptyLocked(); err != nil {
@@ -215,7 +219,7 @@ func (c *Catalog) Apply(owner *keys.Key, entries []Entry) error {
 		}
 	}
 	err := c.using(c.mu.RLocker(), func() (err error) {
-		if c.waiting.Len() == 0 {
+		if c.waiting.Len() == 0 && !c.copying {
 			sealed, err = c.db.write(sealed)
 		}
 		return err
@@ -234,7 +238,7 @@ func (c *Catalog) Apply(owner *keys.Key, entries []Entry) error {
 // storeWaitingLocked writes what waits, if there is room again. The order of the
 // keys puts blobs and facts before the notes of progress.
 func (c *Catalog) storeWaitingLocked() (err error) {
-	if c.streams.Room() < minRoom {
+	if c.copying || c.streams.Room() < minRoom {
 		return nil
 	}
 	if !c.db.writable() {

@@ -1,6 +1,8 @@
 package catalog
 
 import (
+	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -176,8 +178,8 @@ func (d *database) page(prefix, from []byte) (page []Entry, err error) {
 // write returns the entries that there was no room for.
 func (d *database) write(entries []Entry) ([]Entry, error) {
 	for len(entries) > 0 && d.writable() && d.room() >= minRoom {
-		if failure := d.failure.Load(); failure != nil {
-			return entries, *failure
+		if err := d.failed(); err != nil {
+			return entries, err
 		}
 		count, err := d.commit(entries)
 		if err != nil {
@@ -195,6 +197,13 @@ func (d *database) write(entries []Entry) ([]Entry, error) {
 		}
 	}
 	return entries, nil
+}
+
+func (d *database) failed() error {
+	if failure := d.failure.Load(); failure != nil {
+		return *failure
+	}
+	return nil
 }
 
 // commit writes as many entries as one transaction takes.
@@ -233,6 +242,29 @@ func (d *database) compact() error {
 		return err
 	}
 	return d.db.Flatten(1)
+}
+
+// weigh returns the bytes of the present entries, and of the older values and deletions. It stops early if ctx ends.
+func (d *database) weigh(ctx context.Context) (live, waste int64, err error) {
+	if d == nil {
+		return 0, 0, nil
+	}
+	err = d.db.View(func(txn *badger.Txn) error {
+		items := txn.NewIterator(badger.IteratorOptions{AllVersions: true})
+		defer items.Close()
+		var last []byte
+		for items.Rewind(); items.Valid() && ctx.Err() == nil; items.Next() {
+			item := items.Item()
+			if item.IsDeletedOrExpired() || bytes.Equal(item.Key(), last) { // The newest comes first.
+				waste += item.EstimatedSize()
+			} else {
+				live += item.EstimatedSize()
+			}
+			last = item.KeyCopy(last)
+		}
+		return nil
+	})
+	return live, waste, err
 }
 
 func (d *database) verify() error {

@@ -101,6 +101,7 @@ type Fact struct {
 // Facts is what a stream holds.
 type Facts struct {
 	owner *keys.Key
+	bytes int64 // of the records
 	// later has the changes that came while the stream was read. Its deletions may yet fail.
 	values, later map[string][]byte
 }
@@ -108,6 +109,8 @@ type Facts struct {
 // Facts reads the stream itself, and trusts nothing in the index. Updates go on
 // meanwhile: it returns every fact as of the call, and maybe newer ones too.
 func (b *Book) Facts() (Facts, error) {
+	b.replacing.RLock()
+	defer b.replacing.RUnlock()
 	var indexed progress
 	b.updating.Lock()
 	err := errors.Join(b.settleLocked(), b.reading(func() error { indexed = b.progress; return nil }))
@@ -115,7 +118,7 @@ func (b *Book) Facts() (Facts, error) {
 	if err != nil {
 		return Facts{}, err
 	}
-	t, facts := b.newTally(progress{}), Facts{owner: b.owner}
+	t, facts := b.newTally(progress{}), Facts{owner: b.owner, bytes: indexed.Offset}
 	err = b.logIn(b.catalog.streams).Verify(func(encoded []byte, next int64) error {
 		if next > indexed.Offset && facts.later == nil {
 			facts.values, facts.later = t.values, map[string][]byte{}

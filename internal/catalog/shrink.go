@@ -1,0 +1,101 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/loamfs/loam/internal/disk"
+)
+
+// minIndexWaste is the least that is worth the syncs of a new database.
+const minIndexWaste = 64 << 10
+
+// Shrink gives up the index's old values and deletions, if they are worth it and there is room, and returns their
+// bytes. Badger would keep them until it had many tables, so the rest is copied into a new database. Reads
+// go on, and changes wait in memory meanwhile. Calls must not overlap.
+func (c *Catalog) Shrink(ctx context.Context, dryRun bool) (freed int64, err error) {
+	generation := c.Generation()
+	var live, waste int64
+	err = c.using(c.mu.RLocker(), func() (err error) {
+		live, waste, err = c.db.weigh(ctx)
+		return err
+	})
+	if err != nil || ctx.Err() != nil || waste < max(minIndexWaste, (live+waste)/wasteShare) || c.streams.Room() < 2*minRoom+2*live {
+		return 0, ctx.Err() // An index that has failed is empty now.
+	}
+	if dryRun {
+		return waste, nil
+	}
+	// Copying would drop what it cannot read, and say nothing.
+	if !c.Verify() {
+		return 0, nil
+	}
+	c.setCopying(true)
+	defer c.setCopying(false)
+	copyPath := c.path + disk.TemporarySuffix
+	defer os.RemoveAll(copyPath)
+	if err := c.copyTo(ctx, copyPath); errors.Is(err, errReset) {
+		return 0, nil
+	} else if err != nil {
+		return 0, err
+	}
+	_ = c.using(&c.mu, func() (err error) { // As above.
+		if generation != c.Generation() {
+			return nil
+		}
+		_ = c.db.close() // It is going anyway.
+		c.db, freed = nil, waste
+		if err = os.RemoveAll(c.path); err == nil {
+			err = os.Rename(copyPath, c.path)
+		}
+		if err == nil {
+			c.db, err = openDatabase(c.path, c.streams.Room)
+		}
+		return err
+	})
+	return freed, nil
+}
+
+func (c *Catalog) setCopying(copying bool) {
+	_ = c.using(&c.mu, func() error { // A failure begins the index anew.
+		if c.copying = copying; c.waiting.Len() == 0 {
+			return nil
+		}
+		return c.storeWaitingLocked()
+	})
+}
+
+func (c *Catalog) copyTo(ctx context.Context, path string) (err error) {
+	if err := os.RemoveAll(path); err != nil {
+		return err
+	}
+	copied, err := openDatabase(path, c.streams.Room)
+	if err != nil {
+		return err
+	}
+	defer func() { err = cmp.Or(err, copied.close(), copied.failed()) }()
+	for from := []byte{}; ctx.Err() == nil; {
+		var page, left []Entry
+		err := c.using(c.mu.RLocker(), func() (err error) {
+			page, err = c.db.page(nil, from)
+			return err
+		})
+		if err == nil {
+			err = guarded(func() (err error) {
+				left, err = copied.write(page)
+				return err
+			})
+		}
+		if err == nil && (len(left) > 0 || c.streams.Room() < minRoom) {
+			err = errors.New("the disk has filled up while the index was copied")
+		}
+		if err != nil || len(page) < pageEntries {
+			return err
+		}
+		from = append(slices.Clip(page[len(page)-1].Key), 0)
+	}
+	return ctx.Err()
+}
