@@ -136,6 +136,7 @@ type Entry struct {
 	Size    int64     `json:"size,omitempty" doc:"A drive's limit in bytes."`
 	Created time.Time `json:"created"`
 	Changed time.Time `json:"changed"`
+	Space   *Space    `json:"space,omitempty" doc:"Only in a listing, and only if the last measurement met it."`
 }
 
 // DriveRequest makes a drive.

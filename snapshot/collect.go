@@ -39,7 +39,7 @@ type Collected struct {
 	cas.Plan
 	// LogicalBytes is in the files of every live volume and snapshot, as if they shared nothing.
 	LogicalBytes int64
-	// RecordBytes is what streams have given up.
+	// RecordBytes is what streams and the index have given up. A dry run estimates it.
 	RecordBytes int64
 	// BucketBytes is the size of the bucket's packs before the steps.
 	BucketBytes int64
@@ -48,10 +48,11 @@ type Collected struct {
 
 // collection is the state of one Collect.
 type collection struct {
-	library *Library
-	sweep   *cas.Sweep
-	logical int64
-	expired []func() error
+	library  *Library
+	sweep    *cas.Sweep
+	logical  int64
+	expired  []func() error
+	wasteful []wastefulStream
 }
 
 // Collect frees the blobs that nothing needs, while all other work goes on. Any
@@ -72,13 +73,28 @@ func (l *Library) Collect(ctx context.Context, options CollectOptions) (Collecte
 			return Collected{}, err
 		}
 	}
+	collect := l.collectHome
 	if l.remote != nil {
-		return l.collectBucket(ctx, options)
+		collect = l.collectBucket
 	}
+	result, err := collect(ctx, options)
+	if err != nil {
+		return result, err
+	}
+	l.noteSpace(result, options.DryRun)
+	freed, err := l.index.Shrink(ctx, options.DryRun)
+	result.RecordBytes += freed
+	return result, err
+}
+
+func (l *Library) collectHome(ctx context.Context, options CollectOptions) (Collected, error) {
 	c := &collection{library: l, sweep: l.blobs.BeginSweep()}
 	defer c.sweep.End()
 	var plan cas.Plan
-	left, err := l.survey(ctx, func(held *holding) error { return c.mark(ctx, held) })
+	left, err := l.survey(ctx, func(held *holding) error {
+		c.noteWaste(held)
+		return c.mark(ctx, held)
+	})
 	if err == nil {
 		err = c.markRoots(ctx, slices.Concat(l.viewedRoots(), l.blobs.Retired()))
 	}
@@ -94,7 +110,8 @@ func (l *Library) Collect(ctx context.Context, options CollectOptions) (Collecte
 		plan.Steps, err = done, cmp.Or(sweepErr, err)
 		err = cmp.Or(err, c.forgetExpired())
 	}
-	return Collected{Plan: plan, LogicalBytes: c.logical}, explainDamage(err)
+	freed, compactErr := c.compactStreams(ctx, options.DryRun)
+	return Collected{Plan: plan, LogicalBytes: c.logical, RecordBytes: freed}, explainDamage(cmp.Or(err, compactErr))
 }
 
 func (c *collection) forgetExpired() (err error) {

@@ -54,6 +54,7 @@ type Library struct {
 	keys     disk.Dir
 	views    sync.Map      // the root of each view, by a weak pointer to it
 	upkeep   chan struct{} // holds a token while a collection or a check runs
+	measured atomic.Pointer[Measurement]
 
 	endUse       func()        // of erased histories
 	suspicion    chan struct{} // that another host has erased an owner

@@ -33,7 +33,7 @@ func daemonCommands() []command {
 				{name: "restart", summary: "swap the worker, and reread the policy, under live mounts", example: "loam daemon restart", action: withDaemon(restart)},
 			},
 		},
-		{name: "status", summary: "show the daemon's mounts and space", example: "loam status --json", action: withDaemon(status)},
+		{name: "status", summary: "show the daemon's mounts and space", example: "loam status --json", flags: []cli.Flag{measureFlag()}, action: withDaemon(status)},
 		{name: "version", summary: "show the version of this binary", example: "loam version", action: version},
 	}
 }
@@ -88,6 +88,9 @@ func restart(in *invocation, c *client.Client) error {
 }
 
 func status(in *invocation, c *client.Client) error {
+	if err := in.measure(c); err != nil {
+		return err
+	}
 	status, err := c.Status(in.ctx)
 	if err != nil {
 		return err
@@ -96,7 +99,8 @@ func status(in *invocation, c *client.Client) error {
 		p.row("home", status.Home)
 		p.row("version", status.Version)
 		p.linef("processes\tsupervisor %d, worker %d", status.SupervisorPID, status.WorkerPID)
-		p.row("stored", size(status.StoredBytes))
+		p.row("on disk", size(status.StoredBytes))
+		p.space(status.Space)
 		p.remote(status)
 		p.linef("mounts\t%d", len(status.Mounts))
 		if len(status.Mounts) > 0 {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/urfave/cli/v2"
 
 	"github.com/loamfs/loam/client"
@@ -38,7 +37,7 @@ func sandboxCommands() []command {
 		{name: "unmount", operands: "SANDBOX", summary: "unmount a sandbox and snapshot it", example: "loam unmount demo", action: withDaemon(unmount)},
 		{
 			name: "list", summary: "list sandboxes and drives", example: "loam list --user alice", action: withDaemon(list),
-			flags: []cli.Flag{option("user", "only those of `USER`")},
+			flags: []cli.Flag{option("user", "only those of `USER`"), measureFlag()},
 		},
 		{
 			name: "rm", operands: "REF", summary: "remove a sandbox, a drive or one snapshot", example: "loam rm try-2", action: withDaemon(remove),
@@ -146,16 +145,14 @@ func unmount(in *invocation, c *client.Client) error {
 }
 
 func list(in *invocation, c *client.Client) error {
+	if err := in.measure(c); err != nil {
+		return err
+	}
 	entries, err := c.List(in.ctx, in.String("user"))
 	if err != nil {
 		return err
 	}
-	return in.print(entries, func(p *page) {
-		p.row("NAME", "USER", "SIZE", "MOUNTED", "CHANGED")
-		for _, e := range entries {
-			p.row(e.Ref, orDash(e.User), size(e.Bytes), map[bool]string{false: "no", true: "yes"}[e.Mounted], humanize.Time(e.Changed))
-		}
-	})
+	return in.print(entries, func(p *page) { p.entries(entries) })
 }
 
 func remove(in *invocation, c *client.Client) error {

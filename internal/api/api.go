@@ -85,6 +85,7 @@ func New(config Config) *Server {
 	s.operationRoutes()
 	s.scanRoutes()
 	s.upkeepRoutes()
+	s.spaceRoutes()
 	s.remoteRoutes()
 	s.auditRoutes()
 	s.healthRoutes()

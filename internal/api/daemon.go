@@ -12,6 +12,7 @@ func (s *Server) daemonRoutes() {
 		func(_ context.Context, c *caller, _ *struct{}) (client.Status, error) {
 			status := s.Process.Status()
 			status.Mounts = s.Sandboxes.Mounts(c.tenant)
+			status.Space = s.homeSpace()
 			s.describeRemote(&status, c.tenant)
 			return status, nil
 		})

@@ -25,7 +25,7 @@ type row struct {
 
 var isolationTable = func() map[string]row {
 	table := map[string]row{}
-	for _, rows := range []map[string]row{sandboxRows, historyRows, filesRows, transferRows, artifactRows, transcriptRows, operationRows, scanRows, upkeepRows, remoteRows} {
+	for _, rows := range []map[string]row{sandboxRows, historyRows, filesRows, transferRows, artifactRows, transcriptRows, operationRows, scanRows, upkeepRows, spaceRows, remoteRows} {
 		maps.Copy(table, rows)
 	}
 	return table

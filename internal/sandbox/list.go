@@ -20,7 +20,7 @@ func (m *Manager) List(tenant, user string) ([]client.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	inUse := m.historiesInUse()
+	inUse, measured := m.historiesInUse(), m.library.Measured()
 	entries := []client.Entry{}
 	for _, info := range infos {
 		sharedRoute := info.Name.Kind == snapshot.Memories || strings.HasPrefix(info.Name.Name, "/")
@@ -34,12 +34,21 @@ func (m *Manager) List(tenant, user string) ([]client.Entry, error) {
 		if entry.Mounted {
 			entry.Bytes = m.liveBytes(info, entry.Bytes)
 		}
+		entry.Space = DescribeSpace(measured.Histories[info.ID])
 		entries = append(entries, entry)
 	}
 	slices.SortFunc(entries, func(a, b client.Entry) int {
 		return cmp.Or(strings.Compare(b.Kind, a.Kind), strings.Compare(a.Name, b.Name))
 	})
 	return entries, nil
+}
+
+// DescribeSpace returns a space as the API gives it, or nil if it has not been measured.
+func DescribeSpace(s snapshot.Space) *client.Space {
+	if s.Time.IsZero() {
+		return nil
+	}
+	return &client.Space{Measured: s.Time, LogicalBytes: s.Logical, StoredBytes: s.Stored, ReclaimableBytes: s.Reclaimable, SavedBytes: max(s.Logical-s.Stored, 0)}
 }
 
 // liveBytes counts the writes that are not sealed yet too. For a history that has just gone it returns sealed.
