@@ -35,7 +35,7 @@ type run struct {
 
 	names     int
 	boxes     map[string]*box
-	artifacts map[client.ArtifactRef]string
+	artifacts map[client.ArtifactRef]*version
 }
 
 func newRun(t *testing.T, seed uint64) *run {
@@ -45,7 +45,7 @@ func newRun(t *testing.T, seed uint64) *run {
 		t.Fatal(err)
 	}
 	r := &run{t: t, random: rand.New(rand.NewPCG(seed, 1)), home: home, disk: simdisk.New(home, seed),
-		boxes: map[string]*box{}, artifacts: map[client.ArtifactRef]string{}}
+		boxes: map[string]*box{}, artifacts: map[client.ArtifactRef]*version{}}
 	t.Cleanup(func() {
 		r.stop(true)
 		_ = os.RemoveAll(home)
@@ -123,7 +123,8 @@ func (r *run) work(plan simdisk.Plan, names []string) {
 
 // everything has each operation, most of them with something to work on.
 var everything = strings.Fields(`write write write write fsync snapshot append fsync rename write promote write fork
-	write restore write fsync unlink seal write snapshot import merge turn forget remove gc write fsync`)
+	write restore write fsync unlink seal write snapshot import merge turn automatic promote approve promote write automatic expire
+	revive forget remove gc write fsync`)
 
 func TestPowerCutsLoseNothingAcknowledged(t *testing.T) {
 	const cutsInRun = 10

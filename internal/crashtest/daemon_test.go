@@ -26,6 +26,7 @@ type daemon struct {
 	*client.Client
 	library   *snapshot.Library
 	sandboxes *sandbox.Manager
+	keeper    *retention.Keeper
 	server    *api.Server
 	held      map[string]*snapshot.History
 }
@@ -36,6 +37,7 @@ func (unsupervised) Answered() {}
 
 func startDaemon(home string, device *simdisk.Disk) (*daemon, error) {
 	log, rules := slog.New(slog.DiscardHandler), policy.Default()
+	rules.Retention.KeepLast, rules.Retention.Artifacts = keptSnapshots, policy.Rule{KeepLast: 1, KeepWithin: rules.Retention.KeepWithin}
 	library, err := snapshot.Open(home, snapshot.Options{Log: log, Device: device})
 	if err != nil {
 		return nil, err
@@ -48,8 +50,8 @@ func startDaemon(home string, device *simdisk.Disk) (*daemon, error) {
 	d := &daemon{Client: client.New(socket, ""), library: library, held: map[string]*snapshot.History{}}
 	d.sandboxes = sandbox.New(sandbox.Config{Log: log, Policy: rules, Library: library})
 	artifacts := artifact.NewStore(library, d.sandboxes)
-	keeper := retention.New(retention.Config{Log: log, Library: library, Sandboxes: d.sandboxes, Artifacts: artifacts})
-	d.server = api.New(api.Config{Log: log, Process: unsupervised{}, Library: library, Sandboxes: d.sandboxes, Artifacts: artifacts, Retention: keeper})
+	d.keeper = retention.New(retention.Config{Log: log, Library: library, Sandboxes: d.sandboxes, Artifacts: artifacts})
+	d.server = api.New(api.Config{Log: log, Process: unsupervised{}, Library: library, Sandboxes: d.sandboxes, Artifacts: artifacts, Retention: d.keeper})
 	d.server.ServeHost(listener)
 	return d, nil
 }

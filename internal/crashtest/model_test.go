@@ -37,11 +37,19 @@ type box struct {
 	// attempted has the targets of the rewrites that failed.
 	attempted []files
 	snapshots map[string]*saved
+	// origin is the snapshot that it was forked from, if that is known.
+	origin *saved
 }
 
 type saved struct {
 	presence
 	files
+}
+
+type version struct {
+	presence
+	content  string
+	approved bool
 }
 
 func newBox(p presence, state files) *box {
@@ -104,8 +112,8 @@ func (r *run) compare(powerCut bool) {
 		}
 	}
 	for ref, want := range r.artifacts {
-		if got, err := r.readArtifact(ref); err != nil || got != want {
-			r.fatalf("artifact %v has %d bytes, not the %d that were promoted (%v)", ref, len(got), len(want), err)
+		if got, err := r.readArtifact(ref); r.settle(fmt.Sprint("artifact ", ref), &want.presence, err) && got != want.content {
+			r.fatalf("artifact %v has %d bytes, not the %d that were promoted", ref, len(got), len(want.content))
 		}
 	}
 	checked, err := r.library.Check(r.t.Context(), snapshot.CheckOptions{ReadData: true})

@@ -3,10 +3,12 @@ package crashtest
 import (
 	"archive/tar"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/loamfs/loam/client"
@@ -21,6 +23,7 @@ var operations = map[string]operation{
 	"fsync": (*run).fsync, "seal": (*run).seal, "snapshot": (*run).snapshot, "fork": (*run).fork,
 	"restore": (*run).restore, "promote": (*run).promote, "forget": (*run).removeSnapshot,
 	"remove": (*run).remove, "gc": (*run).collect, "import": (*run).importFile, "merge": (*run).merge, "turn": (*run).turn,
+	"automatic": (*run).automaticSnapshot, "approve": (*run).approve, "expire": (*run).expire, "revive": (*run).revive,
 }
 
 func (r *run) newName(prefix string) string {
@@ -61,7 +64,12 @@ func (r *run) change(name string, b *box, act func(*store.Volume) error, model f
 	return err
 }
 
+// writeAt has few different contents, so that deduplication meets chunks that gc has found dead.
 func (r *run) writeAt(name string, b *box, file string, offset, length int) error {
+	return r.writeData(name, b, file, offset, contents[r.random.IntN(len(contents))][:length])
+}
+
+func (r *run) writeData(name string, b *box, file string, offset int, data []byte) error {
 	if _, exists := b.now()[file]; !exists {
 		err := r.change(name, b, func(v *store.Volume) error {
 			_, err := v.Create(store.Request{}, inRoot(file), store.NewInode{Mode: syscall.S_IFREG | 0o644})
@@ -71,15 +79,15 @@ func (r *run) writeAt(name string, b *box, file string, offset, length int) erro
 			return err
 		}
 	}
-	// Few different contents, so that deduplication meets chunks that gc has found dead.
-	data := contents[r.random.IntN(len(contents))][:length]
 	return r.change(name, b, func(v *store.Volume) error {
 		a, err := v.Resolve(file, false)
 		if err != nil {
 			return err
 		}
 		return v.Write(store.Request{}, a.Ino, int64(offset), data, 0)
-	}, func(f files) { f[file] = f[file][:offset] + string(data) + f[file][min(offset+length, len(f[file])):] })
+	}, func(f files) {
+		f[file] = f[file][:offset] + string(data) + f[file][min(offset+len(data), len(f[file])):]
+	})
 }
 
 func (r *run) write(name string, b *box) error {
@@ -110,8 +118,11 @@ func (r *run) rename(name string, b *box) error {
 }
 
 func (r *run) unlink(name string, b *box) error {
-	file := r.anyFile(b)
-	if file == "" {
+	return r.unlinkFile(name, b, r.anyFile(b))
+}
+
+func (r *run) unlinkFile(name string, b *box, file string) error {
+	if _, exists := b.now()[file]; !exists {
 		return nil
 	}
 	return r.change(name, b, func(v *store.Volume) error { return v.Unlink(store.Request{}, inRoot(file)) }, func(f files) { delete(f, file) })
@@ -160,8 +171,13 @@ func (r *run) fork(name string, b *box) error {
 }
 
 func (r *run) forkAs(request client.ForkRequest, b *box) error {
-	_, err := r.Fork(r.t.Context(), request)
-	r.boxes[request.Name] = newBox(after(err, present), b.now())
+	forked, err := r.Fork(r.t.Context(), request)
+	fork := newBox(after(err, present), b.now())
+	if _, id, known := strings.Cut(forked.From, "@"); known {
+		b.snapshots[id] = cmp.Or(b.snapshots[id], &saved{present, b.now()})
+		fork.origin = b.snapshots[id]
+	}
+	r.boxes[request.Name] = fork
 	return b.durableUnless(err)
 }
 
@@ -223,7 +239,7 @@ func (r *run) turn(name string, b *box) error {
 		return err
 	}
 	if _, err = r.Turn(r.t.Context(), client.TurnRequest{Sandbox: name}); err == nil {
-		r.artifacts[client.ArtifactRef{Sandbox: name, Name: output, Version: 1}] = content
+		r.artifacts[client.ArtifactRef{Sandbox: name, Name: output, Version: 1}] = &version{presence: present, content: content}
 	}
 	return b.durableUnless(err)
 }
@@ -233,7 +249,7 @@ func (r *run) promote(name string, b *box) error {
 	if file == "" {
 		return nil
 	}
-	made, err := r.Promote(r.t.Context(), client.PromoteRequest{Sandbox: name, Path: workspace + "/" + file})
+	made, err := r.Promote(r.t.Context(), client.PromoteRequest{Sandbox: name, Path: workspace + "/" + file, Name: "report"})
 	if err != nil {
 		return err
 	}
@@ -241,7 +257,7 @@ func (r *run) promote(name string, b *box) error {
 	if _, taken := r.artifacts[ref]; taken {
 		r.fatalf("artifact %v was acknowledged twice", ref)
 	}
-	r.artifacts[ref] = b.now()[file]
+	r.artifacts[ref] = &version{presence: present, content: b.now()[file]}
 	return nil
 }
 
