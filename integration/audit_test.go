@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"archive/tar"
 	"bytes"
 	"fmt"
 	"os"
@@ -53,6 +54,24 @@ func TestAuditTellsWhoDidWhatAcrossAKill(t *testing.T) {
 	wantMention(t, m.refuses(exitUsage, "audit", "--since", "yesterday"), "--since")
 	m.refuses(exitUsage, "audit", "verfy")
 	m.refuses(exitUsage, "list", "--actor", strings.Repeat("a", 257))
+}
+
+func TestAuditTellsOfARequestThatAKillCutShort(t *testing.T) {
+	m := startMachine(t)
+	m.loam("create", "demo")
+	importing := m.command("import", "-", "demo:/workspace")
+	archive, err := importing.StdinPipe()
+	check(t, err)
+	check(t, importing.Start())
+	// More than the buffers on the way take, so the request has begun.
+	entry := tar.NewWriter(archive)
+	check(t, entry.WriteHeader(&tar.Header{Name: "endless", Size: 64 * mib}))
+	_, err = entry.Write(noise(1, 8*mib))
+	check(t, err)
+	m.killWorker()
+	check(t, archive.Close())
+	wantEqual(t, "the import failed", importing.Wait() != nil, true)
+	wantEqual(t, "the records", m.audited("--sandbox", "demo"), []string{"create done host", "import interrupted host"})
 }
 
 func TestAuditVerifyFindsTampering(t *testing.T) {

@@ -224,6 +224,7 @@ func TestContainerVolumePlugin(t *testing.T) {
 		containerMountsAreGone(e.machine)
 		e.do("volume", "rm", "demo")
 		e.refuses(exitNotFound, "log", "demo")
+		wantMention(t, strings.Join(e.audited("--sandbox", "demo"), ", "), "create done plugin", " mount done plugin", "unmount done plugin", "remove done plugin")
 	})
 }
 
