@@ -27,6 +27,7 @@ func daemonCommands() []command {
 				option("remote", "share everything with other hosts through `s3://BUCKET/PREFIX`"),
 				option("key-file", "the remote's secret is in `FILE`, which is generated for an empty prefix"),
 				option("cache-size", "keep at most `N` bytes of the remote on this disk: 10GiB by default"),
+				option("metrics", "serve Prometheus metrics and the health check at `ADDR`, such as 127.0.0.1:9464"),
 			},
 			subcommands: []command{
 				{name: "stop", summary: "unmount every sandbox and end the daemon", example: "loam daemon stop", action: withDaemon(stop)},
@@ -46,7 +47,7 @@ func serve(in *invocation) error {
 	if err := cmp.Or(err, policyErr, pluginErr, keyErr); err != nil {
 		return err
 	}
-	options.Policy, options.VolumePlugin, options.Group = rules, plugin, in.String("group")
+	options.Policy, options.VolumePlugin, options.Group, options.Metrics = rules, plugin, in.String("group"), in.String("metrics")
 	if options.Remote, options.KeyFile = in.String("remote"), keyFile; in.IsSet("remote") && options.Remote == "" {
 		return fault.Usage.Errorf("--remote is empty; write s3://BUCKET/PREFIX, or leave it out")
 	}
