@@ -171,3 +171,26 @@ func TestCompactionSurvivesAFaultAtAnyStep(t *testing.T) {
 		f.must(f.Close())
 	}
 }
+
+func TestCollectionShrinksTheIndex(t *testing.T) {
+	const settingsBytes, rounds = 50_000, 10
+	f := newFixture(t, Options{})
+	h := f.create("worn", "ann", store.State{})
+	for range rounds {
+		f.must(h.Configure(make([]byte, settingsBytes), nil))
+	}
+	h.Release()
+	freed := f.collect().RecordBytes
+	f.reopen()
+	var left int64
+	for _, table := range f.files("index/*.sst") {
+		info, err := os.Stat(table)
+		f.must(err)
+		left += info.Size()
+	}
+	// The stream had each old head once, and so had the index.
+	if freed < 2*(rounds-1)*settingsBytes || left > 2*settingsBytes {
+		t.Fatalf("freed %d bytes, and left %d in the index", freed, left)
+	}
+	f.wantSound()
+}
