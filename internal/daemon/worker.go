@@ -99,6 +99,10 @@ func (w *worker) start() error {
 	if err != nil {
 		return err
 	}
+	monitor, err := openMonitor(w.options.Metrics, w.supervisor)
+	if err != nil {
+		return err
+	}
 	if w.library, err = snapshot.Open(home, snapshot.Options{Log: w.log, Purging: w.options.scrubLog, UserQuota: rules.UserQuota, TenantQuota: rules.TenantQuota,
 		Remote: cluster.Config{URL: w.options.Remote, KeyFile: w.options.KeyFile, Resume: len(held) > 0}, CacheBytes: w.options.CacheBytes}); err != nil {
 		return err
@@ -120,7 +124,7 @@ func (w *worker) start() error {
 	})
 	artifacts := artifact.NewStore(w.library, w.sandboxes)
 	keeper := retention.New(retention.Config{Log: w.log, Library: w.library, Sandboxes: w.sandboxes, Artifacts: artifacts})
-	w.server = api.New(api.Config{Log: w.log, Version: Version(),
+	w.server = api.New(api.Config{Log: w.log, Version: Version(), Observe: monitor.observe,
 		Socket: rules.Socket, Process: w, Library: w.library, Sandboxes: w.sandboxes, Artifacts: artifacts, Retention: keeper})
 	if err := w.sandboxes.Start(context.Background(), held, w.server.ServeSandbox); err != nil {
 		return err
@@ -134,6 +138,7 @@ func (w *worker) start() error {
 	if err := w.listen(); err != nil {
 		return err
 	}
+	monitor.serve(w)
 	return w.supervisor.Ready()
 }
 
