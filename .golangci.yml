@@ -31,31 +31,36 @@ linters:
           files: [$all, "!**/{loam,crashtest,clustertest,daemon}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/api
-        artifact:
+        retention:
           files: [$all, "!**/{loam,crashtest,clustertest,daemon,api}/*.go"]
+          deny:
+            - pkg: github.com/loamfs/loam/internal/retention
+            - pkg: github.com/loamfs/loam/internal/erase
+        artifact:
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/artifact
         sandbox:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/sandbox
         connection:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/connection
             - pkg: github.com/loamfs/loam/internal/volumeplugin
             - pkg: github.com/loamfs/loam/internal/transcript
             - pkg: github.com/loamfs/loam/internal/operation
         snapshot:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,transcript,operation}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox,connection,volumeplugin,transcript,operation}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/snapshot
         merge:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,transcript,operation,snapshot}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox,connection,volumeplugin,transcript,operation,snapshot}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/merge
         fs:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,snapshot}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,snapshot}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/fs
             - pkg: github.com/loamfs/loam/internal/diff
@@ -64,31 +69,32 @@ linters:
             - pkg: github.com/loamfs/loam/internal/runner
             - pkg: github.com/loamfs/loam/internal/bisect
         store:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/store
             - pkg: github.com/loamfs/loam/internal/mount
             - pkg: github.com/loamfs/loam/internal/external
         tree:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/tree
             - pkg: github.com/loamfs/loam/internal/journal
         cas:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest}/*.go", "!**/cas/*_test.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest}/*.go", "!**/cas/*_test.go"]
           deny:
             - pkg: github.com/loamfs/loam/cas
         catalog:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/catalog
+            - pkg: github.com/loamfs/loam/internal/audit
         records:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,audit}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/records
             - pkg: github.com/loamfs/loam/internal/cluster
         client:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,cluster,integration,bench,s3test,mcpserver}/*.go", "!**/objects/*_test.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,audit,records,cluster,integration,bench,s3test,mcpserver}/*.go", "!**/objects/*_test.go"]
           deny:
             - pkg: github.com/loamfs/loam/client
             - pkg: github.com/loamfs/loam/policy
@@ -97,7 +103,7 @@ linters:
             - pkg: github.com/loamfs/loam/internal/supervisor
             - pkg: github.com/loamfs/loam/internal/objects
         disk:
-          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,records,cluster,integration,bench,s3test,mcpserver,client,policy,keys,ref,supervisor,objects,simdisk}/*.go"]
+          files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,audit,records,cluster,integration,bench,s3test,mcpserver,client,policy,keys,ref,supervisor,objects,simdisk}/*.go"]
           deny:
             - pkg: github.com/loamfs/loam/internal/disk
             - pkg: github.com/loamfs/loam/internal/wire

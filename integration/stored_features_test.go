@@ -54,6 +54,8 @@ func useEveryStoredFeature(m *machine) (facts storedFacts) {
 	m.loam("create", "reader", "--manifest", m.file("reader.toml", storedS3Route))
 	writeFile(t, m.workspace("other", "--tenant", "acme", "--user", "auth0|123", "--owner", "1000:1000")+"/theirs", "theirs")
 	m.loam("unmount", "other", "--tenant", "acme")
+	m.loam("create", "erased", "--user", "erased")
+	m.loam("erase", "--user", "erased", "--yes", "--json")
 	_, err := m.api().Snapshot(client.WithIdempotencyKey(m.ctx, storedRequestKey), storedRequest)
 	check(t, err)
 	if ask[client.Collected](m, "gc").MovedBytes == 0 {
@@ -91,6 +93,7 @@ transcript read demo@v2 --stream agents/reviewer
 transcript list demo --json
 op list demo --json
 op pending side --json
+audit --action promote --json
 run reader -- grep -c /dataset /proc/self/mountinfo
 key export`
 

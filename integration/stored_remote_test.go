@@ -57,7 +57,7 @@ func storeHost(t *testing.T, dir string) {
 	writeFile(t, root+"/memories/notes.md", "learnt\n")
 	m.crash()
 
-	for _, part := range []string{"keys", "packs", "streams", "journal", "cache"} {
+	for _, part := range []string{"keys", "packs", "streams", "journal", "audit", "cache"} {
 		check(t, os.CopyFS(filepath.Join(dir, "home", part), os.DirFS(filepath.Join(m.home, part))))
 	}
 	membership := decode[map[string]any](t, readFile(t, m.home+"/remote.json"))

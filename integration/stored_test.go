@@ -137,7 +137,7 @@ func storeHome(t *testing.T, dir string) {
 	m := startWithPolicy(t, storedPolicy)
 	facts := useEveryStoredFeature(m)
 	m.crash()
-	for _, part := range []string{"keys", "packs", "streams", "journal"} {
+	for _, part := range []string{"keys", "packs", "streams", "journal", "audit"} {
 		check(t, os.CopyFS(filepath.Join(dir, "home", part), os.DirFS(filepath.Join(m.home, part))))
 	}
 	encoded, err := json.MarshalIndent(facts, "", " ")

@@ -188,11 +188,13 @@ func (a *actor) restart() {
 
 // tidy expires every snapshot that may go, and collects with no grace. One time in three the host dies at it.
 func (a *actor) tidy() error {
+	if a.random.IntN(5) > 0 { // Or few collections would get far.
+		a.set(nil)
+		_ = a.sync()
+	}
 	last := math.MaxInt
 	if a.random.IntN(3) == 0 {
 		last = a.random.IntN(12)
-	} else if a.random.IntN(2) == 0 {
-		a.set(nil) // Or few collections would come to their end.
 	}
 	died := a.at(last, func() {}, errOutage)
 	report, err := a.keeper.Apply(context.Background(), time.Now().AddDate(1, 0, 0), false)

@@ -1,6 +1,7 @@
 package clustertest
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -20,18 +21,25 @@ func worldIn(t *testing.T, dir string) *world {
 	return &world{t: t, bucket: must(objects.OpenDirectory(filepath.Join(dir, "bucket"))), keyFile: filepath.Join(dir, "key")}
 }
 
-// fillBucket leaves a sandbox that is held, with enough segments that one repeats others.
+// fillBucket leaves a sandbox that is held, with enough segments that one repeats others, after a collection and an erasure.
 func fillBucket(w *world) {
 	a := w.startHost()
 	a.create("demo")
 	a.edit(memories, "notes.md", "# Notes\n")
+	must(a.sandboxes.Create(w.t.Context(), tenant, client.OpenRequest{Sandbox: "erased", Options: client.Options{User: "erased"}}, ""))
+	must(a.erase(client.EraseRequest{User: "erased", Yes: true}))
 	s := must(a.enter(demo, false))
+	check(errors.Join(s.write("kept", bulk(0)[:4<<10]), s.write("dead", bulk(1)), s.Send(), s.write("dead", "")))
 	for i := range 9 {
 		check(s.write("file", fmt.Sprint(i)))
 		must(s.Snapshot(snapshot.Request{Name: fmt.Sprint("v", i)}))
 		check(s.Send())
 	}
 	must(a.artifacts.Promote(w.t.Context(), artifact.Caller{Tenant: tenant}, live("demo"), client.PromoteRequest{Path: "/workspace/file"}))
+	must(a.collect(snapshot.CollectOptions{}))
+	if forwards, _ := w.objects("moved/"); len(forwards) == 0 {
+		w.t.Fatal("no blob moved")
+	}
 	check(a.sync())
 }
 
@@ -44,6 +52,7 @@ func TestEveryStoredBucketStillOpens(t *testing.T) {
 		check(os.CopyFS(dir, os.DirFS(filepath.Join("testdata", stored.Name()))))
 		h := worldIn(t, dir).startHost()
 		wantText(t, h.read(demo, "file")+h.read(memories, "notes.md"), "8# Notes\n")
+		wantText(t, h.read(demo, "kept"), bulk(0)[:4<<10])
 		s := must(h.enter(demo, true))
 		wantText(t, must(contentOf(h.library.View(must(s.Resolve("v3")).Volumes[s.volume]), "file")), "3")
 		s.close()
