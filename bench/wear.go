@@ -22,19 +22,19 @@ type workload struct {
 }
 
 // A footprint is the blocks that a stopped home takes, but for its reserve, which is the same in every home.
-type footprint struct{ packs, streams, index, all float64 }
+type footprint struct{ packs, streams, index, audit, all float64 }
 
 // wear runs once, since sizes do not vary with the machine's load.
 func (b *bench) wear(ctx context.Context) error {
-	t := table{title: "Space after gc, beside a fresh import of the retained states", rows: [][]string{{"Work", "Home", "Packs", "Streams", "Index", "All"}},
+	t := table{title: "Space after gc, beside a fresh import of the retained states", rows: [][]string{{"Work", "Home", "Packs", "Streams", "Index", "Audit", "All"}},
 		note: fmt.Sprintf("Each turn edits ten files, and the last %d turns are retained.", keptTurns)}
 	for _, w := range []workload{b.turnsIn(b.scale.tree), b.turnsIn(b.scale.subtree), {count(b.scale.syncedAppends) + " fsynced appends", b.appendAndSync}} {
 		worn, fresh, err := b.wearOut(ctx, w)
 		if err != nil {
 			return fmt.Errorf("%s: %w", w.name, err)
 		}
-		t.add(w.name, "after gc", size(worn.packs), size(worn.streams), size(worn.index), size(worn.all))
-		t.add("", "fresh", size(fresh.packs), size(fresh.streams), size(fresh.index), size(fresh.all))
+		t.add(w.name, "after gc", size(worn.packs), size(worn.streams), size(worn.index), size(worn.audit), size(worn.all))
+		t.add("", "fresh", size(fresh.packs), size(fresh.streams), size(fresh.index), size(fresh.audit), size(fresh.all))
 		b.report.judge(atMost("Home after "+w.name+" and gc / fresh import", worn.all/fresh.all, 1.3))
 	}
 	b.report.tables = append(b.report.tables, t)
@@ -140,7 +140,7 @@ func (d *daemon) footprint() (f footprint, err error) {
 		return f, err
 	}
 	var reserve float64
-	for name, bytes := range map[string]*float64{"packs": &f.packs, "streams": &f.streams, "index": &f.index, "reserve": &reserve} {
+	for name, bytes := range map[string]*float64{"packs": &f.packs, "streams": &f.streams, "index": &f.index, "audit": &f.audit, "reserve": &reserve} {
 		if *bytes, err = diskUsage(filepath.Join(d.home, name)); err != nil {
 			return f, err
 		}
