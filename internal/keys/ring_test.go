@@ -97,7 +97,7 @@ func TestAKeyThatAKilledWorkerLeftSurvivesAPowerCut(t *testing.T) {
 	}
 }
 
-// FuzzKeyFiles gives its input as a master key, as an owner's file, and as what such a file wraps.
+// FuzzKeyFiles gives its input as a master key, as the list of erased owners, as an owner's file, and as what such a file wraps.
 func FuzzKeyFiles(f *testing.F) {
 	dir := disk.At(f.TempDir())
 	ring, err := Open(dir, true)
@@ -105,17 +105,18 @@ func FuzzKeyFiles(f *testing.F) {
 		f.Fatal(err)
 	}
 	f.Add(encodeMaster(make([]byte, secretSize)))
+	f.Add(encodeErased([]Owner{1, 2}))
 	f.Add(append(make([]byte, secretSize+8), "\x04acme\x03bob"...))
 	f.Fuzz(func(t *testing.T, content []byte) {
 		wrapped := append(ownerFormat.Header(), ring.master.Seal(content, []byte("wrapped"))...)
-		for name, stored := range map[string][]byte{masterFile: content, "plain": content, "wrapped": wrapped} {
+		for name, stored := range map[string][]byte{masterFile: content, erasedFile: content, "plain": content, "wrapped": wrapped} {
 			if err := os.WriteFile(dir.Path(name), stored, 0o600); err != nil {
 				t.Fatal(err)
 			}
 		}
 		alloctest.Bound(t, len(content), func() {
 			_, _ = openMaster(dir, false)
-			_ = ring.load("wrapped")
+			_, _ = newRing(dir, ring.master).loadErased(), ring.load("wrapped")
 			if ring.load("plain") == nil {
 				t.Fatal("a key that the master never wrapped was taken")
 			}

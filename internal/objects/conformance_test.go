@@ -37,13 +37,42 @@ func TestConformance(t *testing.T) {
 	}
 	rules := map[string]func(*testing.T, objects.Store){
 		"create never replaces": createNeverReplaces, "one racing writer wins": oneRacingWriterWins, "ranges": ranges,
-		"listings": listings, "long listing": longListing, "limits": limits, "probe": probePasses,
+		"listings": listings, "long listing": longListing, "limits": limits, "probe": probePasses, "purge": purgeLeavesNothing,
 	}
 	for kind, open := range stores {
 		for name, rule := range rules {
 			t.Run(kind+"/"+name, func(t *testing.T) { rule(t, open(t)) })
 		}
 	}
+}
+
+func TestPurgeTakesOldVersionsAndDeletionMarkers(t *testing.T) {
+	server := s3test.New(t)
+	want(t, server.KeepVersions(), nil)
+	if versions := purged(t, must(server.Open(s3test.NewRemote(), 0))); versions != 4 {
+		t.Errorf("there were %d versions, want three contents and a marker", versions)
+	}
+}
+
+func purgeLeavesNothing(t *testing.T, store objects.Store) {
+	if versions := purged(t, store); versions != 1 {
+		t.Errorf("there were %d versions of one object", versions)
+	}
+}
+
+// purged replaces one object, deletes another, and returns how many versions a purge then takes.
+func purged(t *testing.T, store objects.Store) int {
+	ctx := t.Context()
+	for _, name := range []string{"a/b/replaced", "a/b/replaced", "a/b/deleted", "a/c"} {
+		want(t, store.Put(ctx, name, []byte(name)), nil)
+	}
+	want(t, store.Delete(ctx, "a/b/deleted"), nil)
+	versions := must(store.Versions(ctx, "a/b/"))
+	want(t, errors.Join(objects.Purge(ctx, store, versions), objects.Purge(ctx, store, versions)), nil)
+	if left := must(store.Versions(ctx, "")); len(left) != 1 || left[0].Name != "a/c" {
+		t.Errorf("the store has %+v", left)
+	}
+	return len(versions)
 }
 
 func createNeverReplaces(t *testing.T, store objects.Store) {
