@@ -165,7 +165,7 @@ func inTurn(steps ...func() error) (err error) {
 
 // The first sandbox gets old snapshots and versions, of which some must stay, and then the forgetting is cut short.
 func TestAPowerCutAtEachCallOfRetentionAndCollection(t *testing.T) {
-	atEachCall(t, 3, func(r *run, call int) bool {
+	atEachCall(t, 7, func(r *run, call int) bool {
 		r.must(nil, r.start())
 		r.must(nil, r.create())
 		do := func(names string) (err error) {

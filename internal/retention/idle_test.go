@@ -1,6 +1,7 @@
 package retention
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -110,4 +111,24 @@ func TestAnIdleTranscriptGoesWithoutCountingAsAUse(t *testing.T) {
 	f.wait(4 * day)
 	f.apply()
 	f.wantSandboxes()
+}
+
+func TestEachRemovalIsAudited(t *testing.T) {
+	f := newFixture(t, onlyTheLast+"artifacts.keep_last = 1\nsandboxes.expire_after = \"7d\"\n")
+	f.create("demo", client.Options{})
+	old := parse(f.edit("demo", "1")).Snapshot
+	f.edit("demo", "2")
+	f.save("demo", "report", "1")
+	f.save("demo", "report", "2")
+	f.apply()
+	f.wait(8 * day)
+	f.apply()
+	var got []string
+	check(f.Library.Audit().List(t.Context(), tenant, client.AuditFilter{}, func(r *client.AuditRecord) error {
+		if r.Reason == "retention" {
+			got = append(got, fmt.Sprint(r.Action, " ", r.User, " ", r.Ref, "@", r.Snapshot, " ", r.Name, r.Version))
+		}
+		return nil
+	}))
+	wantEqual(t, "the records", got, []string{"remove default demo@" + old + " 0", "remove default demo@ 0", "remove-artifact default demo@ report1"})
 }

@@ -104,3 +104,30 @@ func TestTwoSandboxesThatTakeTurnsKeepFewBases(t *testing.T) {
 		t.Errorf("%d snapshots are left", left)
 	}
 }
+
+func TestWhereARestoreWentBackToStaysWhileAForkGoesOnFromThere(t *testing.T) {
+	f := newFixture(t, onlyTheLast)
+	f.create("demo", client.Options{})
+	first := f.edit("demo", "1")
+	f.fork(f.edit("demo", "2"), "side")
+	must(f.Sandboxes.Restore(tenant, parse(first), ref.Ref{}, client.RestoreRequest{}, sandbox.Limits{}))
+	f.snapshot("demo", "3")
+	f.apply()
+	f.wantLog("demo", "1", "2", "3")
+	check(f.Sandboxes.Remove(tenant, parse("side")))
+	f.apply()
+	f.wantLog("demo", "3")
+}
+
+func TestASnapshotThatWasMergedInPartStays(t *testing.T) {
+	f := newFixture(t, onlyTheLast)
+	f.create("demo", client.Options{})
+	f.fork("demo", "side")
+	f.write("side", "/workspace/left-behind", "1")
+	f.edit("side", "1")
+	must(f.merge("side", "demo", client.MergeRequest{Selection: client.Selection{Paths: []string{"/workspace/file"}}}))
+	f.edit("side", "2")
+	f.apply()
+	wantEqual(t, "conflicts", must(f.merge("side", "demo", client.MergeRequest{})).Conflicts, nil)
+	wantEqual(t, "the file", f.read("demo", "/workspace/file"), "2")
+}
