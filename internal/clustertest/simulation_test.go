@@ -60,25 +60,23 @@ type actor struct {
 }
 
 func TestThreeHostsUnderFaults(t *testing.T) {
-	seeds, steps := []int{1, 2, 3}, 70
+	const steps, spare = 70, 20
+	seeds, totals := 3, map[string]int{}
 	if soak {
-		for seed := 4; seed <= 60; seed++ {
-			seeds = append(seeds, seed)
-		}
+		seeds = 60
 	}
-	totals := map[string]int{}
-	for _, seed := range seeds {
+	missing := []string{"synced", "taken over", "refused", "rescued", "outage", "killed", "remembered", "begun", "saved", "expired", "collected", "killed collecting", "forked"}
+	// The hosts race, so a seed does not fix what happens. More are run until each event has.
+	for seed := 1; seed <= seeds || len(missing) > 0 && seed <= seeds+spare; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			for event, count := range simulate(t, uint64(seed), steps) {
 				totals[event] += count
 			}
 		})
+		missing = slices.DeleteFunc(missing, func(event string) bool { return totals[event] > 0 })
 	}
-	t.Log(totals)
-	for _, event := range []string{"synced", "taken over", "refused", "rescued", "outage", "killed", "remembered", "begun", "saved", "expired", "collected", "killed collecting", "forked"} {
-		if totals[event] == 0 {
-			t.Errorf("nothing was ever %s", event)
-		}
+	if t.Log(totals); len(missing) > 0 {
+		t.Errorf("nothing was ever %q", missing)
 	}
 }
 
