@@ -20,7 +20,7 @@ export PATH := $(CURDIR)/bin/conda/node/bin:$(PATH)
 # Tests are compiled as the caller and run as root, because they mount.
 GO_TEST = $(GO) test -count=1 -exec $(CURDIR)/scripts/as-root
 UNIT_PACKAGES = $(shell $(GO) list ./... | grep -v -e /integration$$ -e /crashtest$$)
-TIME_LIMIT = 12m
+TIME_LIMIT = 25m
 
 .PHONY: build manual install uninstall package demo test test-unit test-crash test-integration test-model test-sdk test-s3 acceptance lint lint-sdk soak fuzz bench tools clean
 .NOTPARALLEL:

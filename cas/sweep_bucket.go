@@ -86,7 +86,7 @@ func (w *Sweep) Evacuate(ctx context.Context, key *keys.Key, plan Plan) (ready [
 			continue
 		}
 		if err = s.evacuate(ctx, key, step); errors.Is(err, fault.Damaged) {
-			damage, err = cmp.Or(damage, err), nil
+			damage = cmp.Or(damage, err)
 			continue
 		}
 		if unsent += step.LiveBytes; unsent >= evacuationBytes && err == nil {

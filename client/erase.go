@@ -71,7 +71,7 @@ type ErasedArtifact struct {
 
 // Unreached is a place that may still hold what was erased.
 type Unreached struct {
-	Kind   string `json:"kind" doc:"host, external_route, export, copy, tenant_drive, tenant_artifact, framework, log or backup."`
+	Kind   string `json:"kind" doc:"host, container, external_route, export, copy, tenant_drive, tenant_artifact, framework, log or backup."`
 	Name   string `json:"name,omitempty" doc:"Absent where Loam can know of no single one."`
 	Detail string `json:"detail"`
 }

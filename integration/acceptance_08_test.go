@@ -114,7 +114,9 @@ func TestAcceptance08DeleteAUser(t *testing.T) {
 	after.opened(remaining).wantNoTrace(t, "canary")
 
 	// A copy of her packs and records opened with the keys of then, and opens with none of now.
-	copies := slices.DeleteFunc(before.named(erased.Owner), func(name string) bool { return !strings.HasPrefix(name, "packs/") && !strings.HasPrefix(name, "streams/") })
+	copies := slices.DeleteFunc(before.named(erased.Owner), func(name string) bool {
+		return !strings.HasPrefix(name, "packs/") && !strings.HasPrefix(name, "streams/")
+	})
 	wantEqual(t, "the copies that opened", len(before.opened(before.keys(t, f.keyFile)).named(erased.Owner)) >= len(copies) && len(copies) > 5, true)
 	wantEqual(t, "the copies that open", before.opened(remaining).named(erased.Owner), nil)
 }

@@ -78,16 +78,41 @@ func TestErasingATenantLeavesTheOthersAndFreesItsName(t *testing.T) {
 	m.loam("check", "--read-data")
 }
 
+func TestAnExpiredArtifactOfTheTenantsDoesNotNameItsUsersSandbox(t *testing.T) {
+	m := startWithPolicy(t, "[retention.artifacts]\nkeep_last = 1\nkeep_within = '1s'")
+	m.planted("canary")
+	for _, file := range []string{"/outputs/report", "/workspace/unsealed"} {
+		m.loam("promote", "canary-job", file, "--name", "tenant:handbook")
+	}
+	m.eventually("a version expires", func() bool {
+		m.loam("gc")
+		return strings.Contains(m.loam("audit", "--action", "remove-artifact", "--json"), "handbook")
+	})
+	m.loam("erase", "--user", "canary", "--yes", "--json")
+	remains{"the audit record": []byte(m.loam("audit", "--json"))}.wantNoTrace(t, "canary")
+}
+
 func TestAReceiptNamesWhatAUserGaveAway(t *testing.T) {
 	m := startMachine(t)
 	m.planted("ann")
 	m.loam("promote", "ann-job", "/outputs/report", "--name", "tenant:handbook")
 	m.loam("fork", "ann-job", "given", "--user", "bob")
+	m.loam("drive", "create", "copied", "--from", "ann-job:/workspace")
+	m.loam("create", "picked", "--user", "bob")
+	m.loam("restore", "ann-job@latest", "--into", "picked", "--path", "/workspace/unsealed")
+	for _, drive := range []string{"brief", "busy", "read"} {
+		m.loam("drive", "create", drive)
+	}
+	m.inside("gone", "echo secret > /data/file", "--user", "ann", "--ephemeral", "--drive", "brief:/data", "--drive", "read:/read:ro")
+	finish := m.runUntilTold("running", "--user", "ann", "--drive", "busy:/data")
+	m.mount("watcher", "--user", "bob", "--drive", "busy:/data:ro")
 	var unreached strings.Builder
 	for _, u := range ask[client.Erased](m, "erase", "--user", "ann", "--yes").Unreached {
 		unreached.WriteString(u.Kind + " " + u.Name + "\n")
 	}
-	wantMention(t, unreached.String(), "copy given\n", "tenant_artifact tenant:handbook version 1")
+	wantMention(t, unreached.String(), "copy given\n", "copy drive/copied\n", "copy picked\n", "tenant_artifact tenant:handbook version 1",
+		"container running:/data\n", "tenant_drive drive/brief\ntenant_drive drive/busy\ntenant_artifact")
+	wantEqual(t, "what the run can still read", finish("cat file").stdout, "")
 
 	// They stay whole, and all that looks at their origin still works.
 	wantEqual(t, "the fork", m.inside("given", "cat unsealed"), "ann")
@@ -97,4 +122,18 @@ func TestAReceiptNamesWhatAUserGaveAway(t *testing.T) {
 		"artifact verify given tenant:handbook", "artifact rm given tenant:handbook", "gc", "check --read-data", "rm given"} {
 		m.loam(strings.Fields(command)...)
 	}
+}
+
+func TestASnapshotThatAnotherHostHasMountedIsNotRemoved(t *testing.T) {
+	f := newFleet(t)
+	a, _ := f.startHost()
+	b, _ := f.startHost()
+	a.loam("create", "job")
+	a.loam("snapshot", "job", "v1", "--wait", "remote")
+	a.loam("snapshot", "job", "v2", "--wait", "remote")
+	b.mount("job@v1")
+	a.refusesAll(mistakeOf(exitConflict, "another host has mounted", "rm", "job@v1"), mistakeOf(exitConflict, "another host has mounted", "rm", "job"))
+	a.loam("rm", "job@v2")
+	b.loam("unmount", "job")
+	a.loam("rm", "job")
 }

@@ -13,7 +13,7 @@ type Draft struct {
 
 // Draft starts from states, by route path, for a user or a tenant. It must end with Discard.
 func (l *Library) Draft(tenant, user string, from map[string]store.State) (*Draft, error) {
-	key, err := l.ownerKey(tenant, user)
+	key, err := l.ring.Ensure(tenant, user)
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 
 // Estate is what a user, or a whole tenant, has.
 type Estate struct {
+	User string // empty for a tenant
 	// Owners has the one that was named first. It is empty if there is no such owner.
 	Owners []keys.Owner
 	// Erased says that the erasure has been committed, so that nothing below can be read any more.
@@ -39,7 +40,7 @@ func (e *Estate) Has(id ID) bool {
 
 // EstateOf returns a user's estate, or if user is empty the tenant's with all its users'. It makes no key.
 func (l *Library) EstateOf(tenant, user string) (*Estate, error) {
-	e := &Estate{}
+	e := &Estate{User: user}
 	if err := l.hearErasures(); err != nil {
 		return nil, err
 	}
@@ -54,7 +55,7 @@ func (l *Library) EstateOf(tenant, user string) (*Estate, error) {
 	}
 	owners := []*keys.Key{key}
 	for _, other := range slices.Concat(l.ring.All(), l.ring.AllRevoked()) {
-		if user == "" && other.Tenant == tenant && other != key {
+		if user == "" && l.ring.TenantOf(other) == key && other != key {
 			owners = append(owners, other)
 		}
 	}

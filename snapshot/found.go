@@ -48,7 +48,9 @@ func (l *Library) foundHistories(tenant *keys.Key) error {
 	}
 	return inParallel(births, func(b birth) error {
 		h, err := l.AcquireID(b.ID)
-		if errors.Is(err, fault.Damaged) {
+		if errors.Is(err, keys.ErrErased) {
+			return nil
+		} else if errors.Is(err, fault.Damaged) {
 			l.options.Log.Error("a damaged history is not uploaded until it is repaired", "history", b.ID, "error", err)
 			return nil
 		} else if err != nil {

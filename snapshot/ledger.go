@@ -22,7 +22,7 @@ type LedgerTx = catalog.Tx
 
 // Ledger returns the ledger of a user, or of the tenant if user is empty.
 func (l *Library) Ledger(tenant, user string) (*Ledger, error) {
-	key, err := l.ownerKey(tenant, user)
+	key, err := l.ring.Ensure(tenant, user)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (l *Ledger) NewID() ID { return newHistoryID(l.key.Owner) }
 
 // SigningKey returns the key that a tenant signs with.
 func (l *Library) SigningKey(tenant string) (ed25519.PrivateKey, error) {
-	key, err := l.ownerKey(tenant, "")
+	key, err := l.ring.Ensure(tenant, "")
 	if err != nil {
 		return nil, err
 	}

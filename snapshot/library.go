@@ -205,14 +205,6 @@ func (l *Library) writing(key *keys.Key, work func(*cas.Writer) error) error {
 	return out.Commit()
 }
 
-// ownerKey returns the key of a user, or of the tenant if user is empty, and makes what is missing.
-func (l *Library) ownerKey(tenant, user string) (*keys.Key, error) {
-	if _, err := l.ring.Ensure(tenant, ""); err != nil {
-		return nil, err
-	}
-	return l.ring.Ensure(tenant, user)
-}
-
 // adopt returns a state that an owner can hold: one that needs only that key and
 // the tenant's, so that erasing any other user cannot break it.
 func (l *Library) adopt(out *cas.Writer, key *keys.Key, state store.State) (store.State, error) {

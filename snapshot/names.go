@@ -63,7 +63,7 @@ func (l *Library) Create(specs ...Spec) error {
 	if len(specs) == 0 {
 		return nil
 	}
-	tenant, err := l.ownerKey(specs[0].Name.Tenant, "")
+	tenant, err := l.ring.Ensure(specs[0].Name.Tenant, "")
 	if err != nil {
 		return err
 	}
@@ -139,7 +139,7 @@ type adoption struct {
 }
 
 func (l *Library) prepare(spec Spec, copies map[adoption]store.State, first *head) (birth, error) {
-	key, err := l.ownerKey(spec.Name.Tenant, spec.User)
+	key, err := l.ring.Ensure(spec.Name.Tenant, spec.User)
 	if err != nil {
 		return birth{}, err
 	}

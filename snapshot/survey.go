@@ -149,9 +149,11 @@ func (s *surveyor) histories(ids []ID) (err error) {
 			return err
 		})
 		close(fetched)
-		for h := range fetched {
-			defer h.unreference()
-		}
+		defer func() {
+			for h := range fetched {
+				h.unreference()
+			}
+		}()
 	}
 	for i := 0; i < len(ids) && err == nil; i++ {
 		err = cmp.Or(s.ctx.Err(), s.history(ids[i]))

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -78,6 +79,22 @@ func (u use) shownBesides(host string) map[string]shown {
 		}
 	}
 	return others
+}
+
+// CheckNotShown refuses a snapshot that another host has mounted, or with no id any snapshot.
+func (h *History) CheckNotShown(id ID) error {
+	l := h.library
+	if l.remote == nil {
+		return nil
+	}
+	u, err := h.use(l.current(h.key))
+	for _, mounts := range u.shownBesides(l.remote.Self.ID) {
+		if id == "" || slices.Contains(mounts.Snapshots, id) {
+			return fault.Conflict.Errorf("another host has mounted the snapshot %s of %s; unmount it there, or if that host is lost wait until %s",
+				cmp.Or(id, mounts.Snapshots[0]), h.Info().Name, mounts.Time.Add(shownLife).UTC().Format(time.RFC3339))
+		}
+	}
+	return err
 }
 
 // ForgetUses drops what a ledger notes of the histories that have been removed.

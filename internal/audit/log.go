@@ -178,7 +178,7 @@ func (l *Log) flushTo(dir disk.Dir) error {
 
 // close gives the first open segment its lasting name. It needs flushing.
 func (l *Log) close(dir disk.Dir, t *tail) error {
-	if err := dir.Publish(t.span.String(), t.content); err != nil {
+	if err := dir.Publish(t.String(), t.content); err != nil {
 		return err
 	}
 	l.mu.Lock()

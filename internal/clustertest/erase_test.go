@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/cluster"
 	"github.com/loamfs/loam/internal/erase"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/snapshot"
@@ -116,4 +117,39 @@ func TestAHostThatHasNotHeardOfAnErasureBringsNothingBack(t *testing.T) {
 			must(b.collect(snapshot.CollectOptions{}))
 		})
 	}
+}
+
+func TestALateHostDoesNotTakeANewTenantForTheErasedOneOfItsName(t *testing.T) {
+	for _, restarts := range []bool{false, true} {
+		w, a, b, _ := withAnn(t)
+		b.read(named("anns"), "file")
+		must(a.erase(client.EraseRequest{WholeTenant: true, Yes: true}))
+		must(a.sandboxes.Create(t.Context(), tenant, client.OpenRequest{Sandbox: "carls", Options: client.Options{User: "carl"}}, ""))
+		a.edit(named("carls"), "file", bulk(3))
+		if check(a.sync()); restarts {
+			b.kill()
+			check(b.start())
+		}
+		_, _ = b.keeper.Apply(t.Context(), time.Now(), false) // It fetches every key, and may fail on the old tenant.
+		must(b.collect(snapshot.CollectOptions{}))
+		for _, h := range []*host{b, w.sound()} {
+			wantText(t, h.read(named("carls"), "file"), bulk(3))
+		}
+	}
+}
+
+func TestAHomeWithAnUnfinishedErasureJoinsABucket(t *testing.T) {
+	w := newWorld(t)
+	a := w.newHost()
+	check(a.open(cluster.Config{}))
+	a.create("demo")
+	must(a.sandboxes.Create(t.Context(), tenant, client.OpenRequest{Sandbox: "anns", Options: client.Options{User: "ann"}}, ""))
+	a.edit(named("anns"), "file", bulk(1))
+	owners := must(a.library.EstateOf(tenant, "ann")).Owners
+	check(a.library.Erase(owners))
+	a.kill()
+	a.tends = true
+	check(a.start())
+	w.awaitNoTraces(owners[0].String(), a)
+	must(w.sound().library.Stat(demo))
 }

@@ -19,8 +19,11 @@ import (
 // maxListed bounds each list of artifacts or exports in a receipt.
 const maxListed = 10_000
 
-// exportActions are those of the audit record that hand out a whole tree or an artifact.
-var exportActions = []string{"export", "get-artifact", "get-bundle"}
+// The actions of the audit record that hand out a whole tree or an artifact, and those that may copy one without any descent to show it.
+var (
+	exportActions = []string{"export", "get-artifact", "get-bundle"}
+	copyActions   = []string{"create-drive", "restore", "merge"}
+)
 
 // survey lists an estate.
 func (e *Eraser) survey(ctx context.Context, tenant, user string, estate *snapshot.Estate) (plan, error) {
@@ -78,7 +81,7 @@ func (e *Eraser) parts(ctx context.Context, tenant, user string, estate *snapsho
 // unreached lists all but the hosts.
 func (e *Eraser) unreached(ctx context.Context, tenant, user string, estate *snapshot.Estate) (all []client.Unreached, err error) {
 	add := func(kind, detail string, names ...string) {
-		slices.Sort(names)
+		names = slices.Compact(slices.Sorted(slices.Values(names)))
 		for _, name := range names[:min(len(names), maxListed)] {
 			all = append(all, client.Unreached{Kind: kind, Name: name, Detail: detail})
 		}
@@ -86,13 +89,21 @@ func (e *Eraser) unreached(ctx context.Context, tenant, user string, estate *sna
 			all = append(all, client.Unreached{Kind: kind, Detail: fmt.Sprintf("and %d more", len(names)-maxListed)})
 		}
 	}
-	external, shared := sandbox.Beyond(estate)
+	external, shared, err := sandbox.Reach(estate)
+	if err != nil {
+		return nil, err
+	}
+	exports, heirs, err := e.audited(ctx, tenant, user)
+	if err != nil {
+		return nil, err
+	}
+	add("container", "a process of that sandbox still has this shared route, and can write to it until it is stopped", e.Sandboxes.Lingering(estate)...)
 	add("external_route", "Loam does not own what a sandbox read or wrote there", external...)
-	var heirs, promoted []string
+	var promoted []string
 	for _, heir := range estate.Heirs {
 		heirs = append(heirs, sandbox.RefOf(heir.Name))
 	}
-	add("copy", "it was forked or merged from what is erased, and is another owner's", heirs...)
+	add("copy", "it was forked, merged or restored from what is erased, and is another owner's", heirs...)
 	add("tenant_drive", "the user's sandboxes could write to it, and it is the tenant's", shared...)
 	if user != "" && !estate.Erased {
 		versions, err := artifact.OnLedger(e.Library.FindLedger(tenant, ""), estate.Has)
@@ -104,7 +115,6 @@ func (e *Eraser) unreached(ctx context.Context, tenant, user string, estate *sna
 		}
 	}
 	add("tenant_artifact", "the user's sandbox promoted it to the tenant; \"loam artifact rm\" removes it", promoted...)
-	exports, err := e.exports(ctx, tenant, user)
 	add("export", "the audit record shows that it left Loam", exports...)
 	add("export", "whatever was read through a mount, ls, cat or the file API, and exports that the audit record no longer has", "")
 	add("framework", "an agent framework may keep its own copy of a transcript", "")
@@ -113,16 +123,20 @@ func (e *Eraser) unreached(ctx context.Context, tenant, user string, estate *sna
 	return all, err
 }
 
-// exports makes do with the part of the audit record that can be read.
-func (e *Eraser) exports(ctx context.Context, tenant, user string) (names []string, err error) {
-	err = e.Library.Audit().List(ctx, tenant, client.AuditFilter{User: user, Actions: exportActions}, func(r *client.AuditRecord) error {
-		if r.Outcome == client.Done && !r.Erased {
-			names = append(names, fmt.Sprintf("%s at %s", cmp.Or(r.Name, r.Ref), r.Time.UTC().Format(time.RFC3339)))
+// audited returns what left Loam, and the other owners' refs that were filled from the user's. It makes do with the part of the record that can be read.
+func (e *Eraser) audited(ctx context.Context, tenant, user string) (exports, copies []string, err error) {
+	err = e.Library.Audit().List(ctx, tenant, client.AuditFilter{User: user, Actions: slices.Concat(exportActions, copyActions)}, func(r *client.AuditRecord) error {
+		switch {
+		case r.Outcome != client.Done && r.Outcome != client.Interrupted || r.Erased:
+		case slices.Contains(exportActions, r.Action):
+			exports = append(exports, fmt.Sprintf("%s at %s", cmp.Or(r.Name, r.Ref), r.Time.UTC().Format(time.RFC3339)))
+		case user != "" && r.User != user && r.Ref != "":
+			copies = append(copies, r.Ref)
 		}
 		return nil
 	})
 	if errors.Is(err, fault.Damaged) {
-		return names, nil
+		err = nil
 	}
-	return names, err
+	return exports, copies, err
 }

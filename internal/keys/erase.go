@@ -90,7 +90,7 @@ func (r *Ring) revokeLocked(owners []Owner) error {
 	before := r.ErasedOwners()
 	after := slices.Concat(before, owners)
 	for _, key := range r.All() {
-		if tenant := r.TenantOf(key); tenant.Erased() || slices.Contains(owners, tenant.Owner) {
+		if slices.Contains(owners, key.tenantOwner) {
 			after = append(after, key.Owner)
 		}
 	}

@@ -118,15 +118,14 @@ func (r *Ring) fetch(file string) error {
 	if err != nil {
 		return err
 	}
-	// Whoever has a user's key counts on having the tenant's.
 	if key.User != "" && r.TenantOf(key) == key {
-		if err := r.fetch(r.fileOf(key.Tenant, "")); err != nil || r.TenantOf(key) == key {
+		if err := r.fetch(r.fileOf(key.Tenant, "")); err != nil {
 			return err
 		}
 	}
 	r.making.Lock()
 	defer r.making.Unlock()
-	return r.keep(key.Tenant, key.User, content)
+	return r.keep(file, content)
 }
 
 // FetchAll brings every key in escrow here.

@@ -30,6 +30,8 @@ type Key struct {
 	Tenant string
 	User   string // empty for the tenant's own key
 
+	// tenantOwner tells a tenant from an erased one of the same name. In the tenant's own key it is Owner.
+	tenantOwner             Owner
 	content, names, ciphers hashers
 	box                     cipher.AEAD
 	signingSeed             []byte

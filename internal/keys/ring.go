@@ -150,19 +150,24 @@ func (r *Ring) fileLocked(key *Key) {
 	r.revoked[name] = key
 }
 
-// keep stores a key, unless its name has one. It needs making.
-func (r *Ring) keep(tenant, user string, content []byte) error {
-	if r.named(tenant, user) != nil || r.Revoked(tenant, user) != nil {
-		return nil
+// keep stores a key, unless its name or its tenant's has another here. It needs making.
+func (r *Ring) keep(file string, content []byte) error {
+	key, _, err := unwrap(r.master, file, "the remote's "+keyObject(file), content)
+	switch {
+	case err != nil || r.named(key.Tenant, key.User) != nil || r.Revoked(key.Tenant, key.User) != nil:
+		return err
+	case r.Erased(key.tenantOwner):
+		err = r.revokeLocked([]Owner{key.Owner})
+	case key.User != "" && r.Numbered(key.tenantOwner) == nil:
+		return nil // Whoever has a user's key counts on having the tenant's.
 	}
-	file := r.fileOf(tenant, user)
-	if err := r.dir.Publish(file, content); err != nil {
+	if err == nil {
+		err = r.dir.Publish(file, content)
+	}
+	if err != nil {
 		return err
 	}
-	if err := r.load(file); err != nil || r.Revoked(tenant, "") == nil {
-		return err
-	}
-	return r.revokeLocked(nil)
+	return r.load(file)
 }
 
 func (r *Ring) fileOf(tenant, user string) string {
@@ -182,7 +187,7 @@ func unwrap(master *Key, file, path string, content []byte) (key *Key, plain []b
 	plain, _ = master.Unseal(content[disk.HeaderSize:], []byte(file))
 	in := wire.Reader{Rest: string(plain)}
 	key = newKey([]byte(in.Take(secretSize)))
-	key.Owner, key.Tenant, key.User = Owner(in.Fixed(8)), in.Text(), in.Text()
+	key.Owner, key.tenantOwner, key.Tenant, key.User = Owner(in.Fixed(8)), Owner(in.Fixed(8)), in.Text(), in.Text()
 	if !in.Done() {
 		return nil, nil, fault.Damaged.Errorf("%s is damaged, or belongs to another master key: put it back from a backup", path)
 	}
@@ -207,12 +212,20 @@ func (r *Ring) Find(tenant, user string) *Key {
 	return r.named(tenant, user)
 }
 
-// Ensure is Find, but durably makes a key that is missing.
+// Ensure is Find, but durably makes a key that is missing, and first the tenant's.
 func (r *Ring) Ensure(tenant, user string) (key *Key, err error) {
 	if key := r.Find(tenant, user); key != nil {
 		return key, nil
 	}
-	file, content := r.wrap(tenant, user, wire.AppendText(wire.AppendText(random(secretSize+binary.Size(Owner(0))), tenant), user))
+	plain := random(secretSize + binary.Size(Owner(0)))
+	tenantOwner := Owner(binary.BigEndian.Uint64(plain[secretSize:]))
+	if user != "" {
+		if key, err = r.Ensure(tenant, ""); err != nil {
+			return nil, err
+		}
+		tenantOwner = key.Owner
+	}
+	file, content := r.wrap(tenant, user, wire.AppendText(wire.AppendText(binary.BigEndian.AppendUint64(plain, uint64(tenantOwner)), tenant), user))
 	// The escrow settles races by itself. Under the lock, the waits of an outage would add up.
 	if r.escrow != nil && r.Revoked(tenant, user) == nil {
 		if content, err = r.deposit(file, content); err != nil {
@@ -221,7 +234,7 @@ func (r *Ring) Ensure(tenant, user string) (key *Key, err error) {
 	}
 	r.making.Lock()
 	defer r.making.Unlock()
-	if err = r.keep(tenant, user, content); err == nil && r.named(tenant, user) == nil {
+	if err = r.keep(file, content); err == nil && r.named(tenant, user) == nil {
 		err = fault.Conflict.Errorf("that user or tenant is being erased; try again when \"loam erase\" has finished")
 	}
 	return r.named(tenant, user), err
@@ -229,7 +242,10 @@ func (r *Ring) Ensure(tenant, user string) (key *Key, err error) {
 
 // TenantOf returns the key of an owner's tenant, even a revoked one. If that has been destroyed it returns the owner's own.
 func (r *Ring) TenantOf(key *Key) *Key {
-	return cmp.Or(r.named(key.Tenant, ""), r.Revoked(key.Tenant, ""), key)
+	if tenant := cmp.Or(r.named(key.Tenant, ""), r.Revoked(key.Tenant, "")); tenant != nil && tenant.Owner == key.tenantOwner {
+		return tenant
+	}
+	return key
 }
 
 // Numbered is Of, for a key that this host has already. It is nil for any other.

@@ -106,7 +106,7 @@ func FuzzKeyFiles(f *testing.F) {
 	}
 	f.Add(encodeMaster(make([]byte, secretSize)))
 	f.Add(encodeErased([]Owner{1, 2}))
-	f.Add(append(make([]byte, secretSize+8), "\x04acme\x03bob"...))
+	f.Add(append(make([]byte, secretSize+16), "\x04acme\x03bob"...))
 	f.Fuzz(func(t *testing.T, content []byte) {
 		wrapped := append(ownerFormat.Header(), ring.master.Seal(content, []byte("wrapped"))...)
 		for name, stored := range map[string][]byte{masterFile: content, erasedFile: content, "plain": content, "wrapped": wrapped} {

@@ -213,7 +213,9 @@ func (p *pass) note(expired client.Expired) {
 func (p *pass) audit(e client.Expired) {
 	log := p.config.Library.Audit()
 	record := func(action string, what audit.Subject) {
-		what.Owner, what.Ref = log.Owner(e.Tenant, e.User), e.Ref
+		if what.Owner = log.Owner(e.Tenant, e.User); e.User != "" || e.Kind != client.ExpiredArtifact {
+			what.Ref = e.Ref // A tenant's artifact would name a user's sandbox under the tenant's key.
+		}
 		log.Record(audit.Entry{Action: action, Outcome: client.Done, Via: client.ViaDaemon, Tenant: log.Owner(e.Tenant, ""), About: what, Reason: "retention"})
 	}
 	switch e.Kind {

@@ -1,10 +1,8 @@
 package sandbox
 
 import (
-	"maps"
 	"slices"
 
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 
@@ -28,22 +26,14 @@ func (m *Manager) endErasedLocked(mt *mounted) {
 	mt.state.close()
 }
 
-// Beyond returns what a user's sandboxes reach that is not the user's: the sources of their
-// external routes, and the tenant's drives and shared volumes that they can write to.
-func Beyond(estate *snapshot.Estate) (external, shared []string) {
-	sources, volumes, own := map[string]bool{}, map[string]bool{}, map[snapshot.Name]bool{}
-	for _, h := range estate.Histories {
-		own[h.Name] = true
-	}
-	for _, h := range estate.Histories {
-		s, _ := decodeSettings(h.Settings) // What cannot be read goes all the same.
-		for _, r := range s.routes() {
-			if r.Backend == policy.Host || r.Backend == policy.S3 {
-				sources[r.Source] = true
-			} else if name, user := sharedName(h.Name.Tenant, h.User, r); isStored(r) && !isOwn(r) && !r.ReadOnly && user == "" && !own[name] {
-				volumes[RefOf(name)] = true
+// Lingering returns, as "SANDBOX:PATH", the shared routes that a user's containers could go on using once their mounts end.
+func (m *Manager) Lingering(estate *snapshot.Estate) (routes []string) {
+	for _, mt := range m.mountsWhere(func(mt *mounted) bool { return estate.Has(mt.state.info.ID) }) {
+		for _, r := range mt.state.settings.routes() {
+			if isTenants(mt.state.info, r) && slices.Contains(m.lingering(mt), r.Path) {
+				routes = append(routes, mt.Name.Name+":"+r.Path)
 			}
 		}
 	}
-	return slices.Sorted(maps.Keys(sources)), slices.Sorted(maps.Keys(volumes))
+	return routes
 }

@@ -39,6 +39,7 @@ func (m *Manager) hold(ctx context.Context, req request, dir string, keep func(*
 	if retried {
 		source = first.Source
 	}
+	m.warn(mt, "note what a mount reaches", m.noteReach(mt.state))
 	return mt.describe(ctx, source, exposed), m.note(req.tenant, req.once, opened{Source: source, Mount: mt.ID})
 }
 

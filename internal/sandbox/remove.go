@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -77,7 +78,7 @@ func (m *Manager) remove(tenant string, r ref.Ref, once snapshot.Once) error {
 	} else if err != nil {
 		return err
 	}
-	if err := m.checkDetached(st); err != nil {
+	if err := cmp.Or(m.checkDetached(st), st.history.CheckNotShown(cmp.Or(st.snapshot, &snapshot.Snapshot{}).ID)); err != nil {
 		st.close()
 		return err
 	}
