@@ -14,8 +14,8 @@ import (
 	"github.com/loamfs/loam/internal/fault"
 )
 
-// DefaultUser owns the sandboxes that were made without naming a user.
-const DefaultUser = "default"
+// defaultUser owns the sandboxes that were made without naming a user.
+const defaultUser = "default"
 
 // Policy is what the operator lets sandboxes have and do.
 type Policy struct {
@@ -109,7 +109,7 @@ func (p *Policy) User(given string) (string, error) {
 	case p.RequireUser:
 		return "", fault.Refused.Errorf("the policy requires a user for every sandbox; add --user")
 	}
-	return DefaultUser, nil
+	return defaultUser, nil
 }
 
 // RoutesFor returns the routes of a sandbox whose manifest and flags ask for extra ones.

@@ -87,7 +87,7 @@ func decodeChange(record []byte) (*change, error) {
 		default:
 			in.Failed = true
 		}
-		in.Failed = in.Failed || length == 0 || length > MaxFileSize || start > MaxFileSize-length
+		in.Failed = in.Failed || length == 0 || length > maxFileSize || start > maxFileSize-length
 		c.spans = append(c.spans, s)
 	}
 	if !in.Done() {

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"fmt"
 	"strings"
 	"syscall"
 )
@@ -8,15 +9,7 @@ import (
 // maxLinks is how many symbolic links one path may pass, as in Linux.
 const maxLinks = 40
 
-// OutsideError is a path that leads out of its volume. Only a caller that knows
-// where the volume is mounted can go on.
-type OutsideError struct {
-	// Path is what remains to resolve: absolute, or starting with ".." from the volume's root.
-	Path string
-}
-
-func (e *OutsideError) Error() string { return "the path leads out of its volume" }
-func (e *OutsideError) Unwrap() error { return syscall.EXDEV }
+var errOutside = fmt.Errorf("the path leads out of its volume: %w", syscall.EXDEV)
 
 // Resolve returns the inode at a path from the volume's root. It follows a
 // symbolic link in the last component only if follow is set.
@@ -35,7 +28,7 @@ func (v *view) resolve(path string, follow bool) (Attr, error) {
 			return Attr{}, syscall.ENOTDIR
 		case name == "" || name == ".":
 		case name == ".." && len(trail) == 1:
-			return Attr{}, &OutsideError{path}
+			return Attr{}, errOutside
 		case name == "..":
 			trail = trail[:len(trail)-1]
 		default:
@@ -50,7 +43,7 @@ func (v *view) resolve(path string, follow bool) (Attr, error) {
 			var target string
 			target, _, err = v.get(prefixKey(a.Ino, kindTarget))
 			if rest = target + path[len(name):]; err == nil && strings.HasPrefix(target, "/") {
-				return Attr{}, &OutsideError{rest}
+				return Attr{}, errOutside
 			}
 		}
 		path = rest

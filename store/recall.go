@@ -110,7 +110,7 @@ func encodeReads(files map[Ino]fileRead) (out []byte) {
 func decodeReads(encoded []byte) (reads []fileRead) {
 	in := wire.Reader{Rest: string(encoded)}
 	for read := (fileRead{}); in.Rest != "" && len(reads) < maxRecalledFiles; reads = append(reads, read) {
-		read.ino, read.start = read.ino+Ino(in.Uvarint()), int64(min(in.Uvarint(), MaxFileSize))
+		read.ino, read.start = read.ino+Ino(in.Uvarint()), int64(min(in.Uvarint(), maxFileSize))
 		if read.end = read.start + int64(min(in.Uvarint(), maxBytesPerFile)); in.Failed {
 			break
 		}

@@ -17,7 +17,7 @@ import (
 // Limits, which match ext4's where it has one.
 const (
 	MaxName      = 255
-	MaxFileSize  = 16 << 40
+	maxFileSize  = 16 << 40
 	maxTarget    = 4095
 	maxHardLinks = 65000
 )

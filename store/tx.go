@@ -145,7 +145,7 @@ func (t *tx) free(a *Attr) error {
 		t.delete(prefixKey(a.Ino, kindTarget))
 	}
 	if a.Allocated > 0 {
-		t.spans = append(t.spans, hole(a.Ino, 0, MaxFileSize))
+		t.spans = append(t.spans, hole(a.Ino, 0, maxFileSize))
 	}
 	t.bytes -= a.cost()
 	return t.dropXattrs(a)

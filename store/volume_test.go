@@ -216,13 +216,10 @@ func TestPathsNeverLeaveTheVolume(t *testing.T) {
 	if a, err := f.Resolve("/dir/up//dir/./file", true); err != nil || a.Ino != file {
 		t.Fatalf("got inode %d: %v", a.Ino, err)
 	}
-	for name, want := range map[string]string{"absolute/passwd": "/etc/passwd", "dir/out": "../etc", "../x": "../x"} {
-		_, err := f.Resolve(name, true)
-		if outside, ok := errors.AsType[*OutsideError](err); !ok || outside.Path != want {
-			t.Errorf("%s: got %#v", name, err)
-		}
-	}
-	for name, want := range map[string]error{"loop": syscall.ELOOP, "dir/file/x": syscall.ENOTDIR, "dir/none": syscall.ENOENT} {
+	for name, want := range map[string]error{
+		"absolute/passwd": syscall.EXDEV, "dir/out": syscall.EXDEV, "../x": syscall.EXDEV,
+		"loop": syscall.ELOOP, "dir/file/x": syscall.ENOTDIR, "dir/none": syscall.ENOENT,
+	} {
 		if _, err := f.Resolve(name, true); !errors.Is(err, want) {
 			t.Errorf("%s: got %v", name, err)
 		}

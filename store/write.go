@@ -36,7 +36,7 @@ func (v *Volume) Write(request Request, ino Ino, offset int64, data []byte, fiel
 
 // vacate stops counting the data in a range that is about to be covered.
 func (t *tx) vacate(a *Attr, start, end int64) (err error) {
-	if start < 0 || end < start || end > MaxFileSize {
+	if start < 0 || end < start || end > maxFileSize {
 		return syscall.EFBIG
 	}
 	var data int64
@@ -80,7 +80,7 @@ func (t *tx) resize(a *Attr, size int64) error {
 	if a.Type() != syscall.S_IFREG {
 		return syscall.EINVAL
 	}
-	err := t.punch(a, size, MaxFileSize)
+	err := t.punch(a, size, maxFileSize)
 	a.Size = size
 	return err
 }
@@ -99,9 +99,9 @@ func (v *Volume) Fallocate(request Request, ino Ino, offset, length int64, mode 
 		}
 		end := offset + length
 		if action == unix.FALLOC_FL_PUNCH_HOLE {
-			offset, end = min(offset, MaxFileSize), min(end, MaxFileSize)
+			offset, end = min(offset, maxFileSize), min(end, maxFileSize)
 		}
-		if end < offset || end > MaxFileSize {
+		if end < offset || end > maxFileSize {
 			return syscall.EFBIG
 		}
 		if action != 0 {
