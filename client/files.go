@@ -2,10 +2,8 @@ package client
 
 import (
 	"context"
-	"errors"
 	"io"
 	"net/http"
-	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,9 +41,6 @@ func (c *Client) ListFiles(ctx context.Context, ref, path string) ([]File, error
 	slices.SortFunc(files, func(a, b File) int { return strings.Compare(a.Name, b.Name) })
 	return files, nil
 }
-
-// MaxFileBytes is the size of the largest file that WriteFile and EditFile take or make.
-const MaxFileBytes = 64 << 20
 
 // FileChange is the result of a write, an edit or a deletion.
 type FileChange struct {
@@ -100,37 +95,4 @@ func (c *Client) DeleteFile(ctx context.Context, req DeleteFileRequest) (FileCha
 // ReadFile streams a file with no mount. The caller closes it.
 func (c *Client) ReadFile(ctx context.Context, ref, path string) (io.ReadCloser, error) {
 	return c.download(ctx, "/files/content", params("ref", ref, "path", path))
-}
-
-func (c *Client) download(ctx context.Context, path string, query url.Values) (io.ReadCloser, error) {
-	resp, err := c.send(ctx, http.MethodGet, path, query, nil) //nolint:bodyclose // The caller closes it.
-	if err != nil {
-		return nil, err
-	}
-	// The daemon can only cut a reply short. Asking for the rest tells why it did.
-	explain := func(offset int64, cause error) error {
-		query.Set("offset", strconv.FormatInt(offset, 10))
-		rest, err := c.send(ctx, http.MethodGet, path, query, nil)
-		if err != nil {
-			return err
-		}
-		defer rest.Body.Close()
-		return c.unreachable(ctx, cause)
-	}
-	return &content{ReadCloser: resp.Body, explain: explain}, nil
-}
-
-type content struct {
-	io.ReadCloser
-	offset  int64
-	explain func(offset int64, cause error) error
-}
-
-func (c *content) Read(p []byte) (int, error) {
-	n, err := c.ReadCloser.Read(p)
-	c.offset += int64(n)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = c.explain(c.offset, err)
-	}
-	return n, err
 }

@@ -11,9 +11,6 @@ import (
 // MainStream is the stream of a transcript that a request means if it names none.
 const MainStream = "main"
 
-// MaxTranscriptBatch is the most bytes that one append takes.
-const MaxTranscriptBatch = 32 << 20
-
 // Appended is the result of an append to a transcript.
 type Appended struct {
 	Stream   string `json:"stream"`

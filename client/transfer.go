@@ -1,13 +1,8 @@
 package client
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"io"
-	"net/http"
-	"net/url"
-	"sync/atomic"
 )
 
 // ImportRequest unpacks an archive into a live state, mounted or not.
@@ -41,30 +36,6 @@ type ExportRequest struct {
 // Import applies the whole archive or none of it. Names that it does not have stay as they are.
 func (c *Client) Import(ctx context.Context, req ImportRequest) (Imported, error) {
 	return post[Imported](ctx, c, "/import", params("ref", req.Ref, "path", req.Path), req.Archive)
-}
-
-// post is call for a body that is the caller's stream. Nil is an empty one.
-func post[T any](ctx context.Context, c *Client, path string, query url.Values, content io.Reader) (T, error) {
-	source := &upload{Reader: cmp.Or[io.Reader](content, http.NoBody)}
-	result, err := call[T](ctx, c, http.MethodPost, path, query, source)
-	if failure := source.failure.Load(); err != nil && failure != nil {
-		err = *failure
-	}
-	return result, err
-}
-
-// upload keeps a failure to read the caller's stream from being taken for a lost daemon.
-type upload struct {
-	io.Reader
-	failure atomic.Pointer[error]
-}
-
-func (u *upload) Read(p []byte) (int, error) {
-	n, err := u.Reader.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		u.failure.Store(&err)
-	}
-	return n, err
 }
 
 // Export streams a tree, as it is at one instant, as a plain tar archive. The caller closes it.

@@ -43,11 +43,11 @@ func transcriptCommands() []command {
 
 func appendTranscript(in *invocation, c *client.Client) error {
 	// Read first, so that a slow writer keeps no request open.
-	lines, err := io.ReadAll(io.LimitReader(os.Stdin, client.MaxTranscriptBatch+1))
+	lines, err := io.ReadAll(io.LimitReader(os.Stdin, transcript.MaxBatchBytes+1))
 	if err != nil {
 		return err
 	}
-	if len(lines) > client.MaxTranscriptBatch {
+	if len(lines) > transcript.MaxBatchBytes {
 		return transcript.ErrBatchSize
 	}
 	done, err := c.AppendTranscript(in.ctx, in.operand(0), in.String("stream"), bytes.NewReader(lines))

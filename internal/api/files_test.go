@@ -18,6 +18,7 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/policy"
 )
 
@@ -95,7 +96,7 @@ func TestChangesThatAreRefusedChangeNothing(t *testing.T) {
 		t.Run(fmt.Sprintf("%.20s", path), func(t *testing.T) { wantCode(t, code, second(f.write(path, "text"))) })
 	}
 	wantCode(t, client.Refused, second(f.write("sub/small/a", strings.Repeat("x", 1001))))
-	wantCode(t, client.Refused, second(f.write("large", string(make([]byte, client.MaxFileBytes+1)))))
+	wantCode(t, client.Refused, second(f.write("large", string(make([]byte, sandbox.MaxFileBytes+1)))))
 	wantCode(t, client.Usage, second(f.host.WriteFile(ctx, client.WriteFileRequest{Ref: "demo@v1", Path: "a"})))
 	broken := io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), iotest.ErrReader(io.ErrClosedPipe))
 	if _, err := f.host.WriteFile(ctx, client.WriteFileRequest{Ref: "demo", Path: "dir/file", Content: broken}); err == nil {
@@ -119,7 +120,7 @@ func TestChangesThatAreRefusedChangeNothing(t *testing.T) {
 func TestAFileOfTheLargestSizeIsWrittenAndEdited(t *testing.T) {
 	f := newFixture(t, nil)
 	f.create("demo", client.Options{})
-	zeros := string(make([]byte, client.MaxFileBytes-3))
+	zeros := string(make([]byte, sandbox.MaxFileBytes-3))
 	must(f.write("large", zeros+"old"))
 	must(f.edit("large", "old", "new", false))
 	content := must(f.host.ReadFile(t.Context(), "demo", "large"))

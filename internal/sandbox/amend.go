@@ -23,7 +23,10 @@ import (
 // maxDeleted bounds one deletion, for which all of the volume's writers wait.
 const maxDeleted = 250_000
 
-var errFileTooLarge = fault.Refused.Errorf("the file API writes and edits files of up to %s; use a mount, or \"loam import\"", humanize.IBytes(client.MaxFileBytes))
+// MaxFileBytes is the size of the largest file that the file API takes or makes.
+const MaxFileBytes = 64 << 20
+
+var errFileTooLarge = fault.Refused.Errorf("the file API writes and edits files of up to %s; use a mount, or \"loam import\"", humanize.IBytes(MaxFileBytes))
 
 // A fileChange is one request of the file API that changes something.
 type fileChange struct {
@@ -44,11 +47,11 @@ type target struct {
 
 // WriteFile makes a regular file, with the directories above it, or gives one new content.
 func (m *Manager) WriteFile(tenant string, r ref.Ref, req client.WriteFileRequest, once snapshot.Once) (client.FileChange, error) {
-	content, err := io.ReadAll(io.LimitReader(req.Content, client.MaxFileBytes+1))
+	content, err := io.ReadAll(io.LimitReader(req.Content, MaxFileBytes+1))
 	switch {
 	case err != nil:
 		return client.FileChange{}, fault.Usage.Errorf("the content broke off (%w), so nothing was written; send it again", err)
-	case len(content) > client.MaxFileBytes:
+	case len(content) > MaxFileBytes:
 		return client.FileChange{}, errFileTooLarge
 	case strings.HasSuffix(req.Path, "/"):
 		return client.FileChange{}, fault.Usage.Errorf("%.300q ends in a slash; name a file", req.Path)
@@ -96,7 +99,7 @@ func (m *Manager) EditFile(tenant string, r ref.Ref, req client.EditFileRequest,
 		if err := t.checkRegular(fault.Usage); err != nil {
 			return err
 		}
-		if t.attr.Size > client.MaxFileBytes {
+		if t.attr.Size > MaxFileBytes {
 			return errFileTooLarge
 		}
 		content := make([]byte, t.attr.Size)
@@ -110,7 +113,7 @@ func (m *Manager) EditFile(tenant string, r ref.Ref, req client.EditFileRequest,
 			return fault.Conflict.Errorf("the string to replace is not in %q; read the file again, and copy the text exactly, with its white space", t.path)
 		case !req.All && bytes.Contains(content[bytes.Index(content, old)+1:], old): // Count misses those that overlap.
 			return fault.Conflict.Errorf("the string to replace is in %q %d times; add text around it until it is unique, or replace all", t.path, max(count, 2))
-		case len(content)+count*(len(req.New)-len(old)) > client.MaxFileBytes:
+		case len(content)+count*(len(req.New)-len(old)) > MaxFileBytes:
 			return errFileTooLarge
 		}
 		t.result.Replaced = count

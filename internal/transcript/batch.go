@@ -11,11 +11,13 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
 )
 
-// With client.MaxTranscriptBatch, these keep an append within one record of the journal.
+// MaxBatchBytes is the most that one append takes.
+const MaxBatchBytes = 32 << 20
+
+// With MaxBatchBytes, these keep an append within one record of the journal.
 const (
 	maxEntry        = 16 << 20
 	maxBatchEntries = 50_000
@@ -31,11 +33,11 @@ type entry struct {
 
 // ReadBatch reads JSON Lines. It refuses them all if one is bad, and names that line.
 func ReadBatch(lines io.Reader) (Batch, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(lines, unicode.BOMOverride(transform.Nop)), client.MaxTranscriptBatch+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(lines, unicode.BOMOverride(transform.Nop)), MaxBatchBytes+1))
 	if err != nil {
 		return nil, fault.Usage.Errorf("nothing was appended, because the entries cannot be read (%w); send them again", err)
 	}
-	if len(text) > client.MaxTranscriptBatch {
+	if len(text) > MaxBatchBytes {
 		return nil, ErrBatchSize
 	}
 	var batch Batch
@@ -61,7 +63,7 @@ func ReadBatch(lines io.Reader) (Batch, error) {
 }
 
 // ErrBatchSize refuses a batch that has too many bytes.
-var ErrBatchSize = fault.Refused.Errorf("nothing was appended, because a batch may have %d MiB; send it in parts", client.MaxTranscriptBatch>>20)
+var ErrBatchSize = fault.Refused.Errorf("nothing was appended, because a batch may have %d MiB; send it in parts", MaxBatchBytes>>20)
 
 // uuidOf checks a line, and returns its top-level uuid if that is a string or a number.
 func uuidOf(line []byte) (string, error) {
