@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/mount"
 )
 
 // measurePatience bounds a measurement that nobody asked for, since a small store may still have very many files.
@@ -19,6 +20,9 @@ func measureFlag() cli.Flag {
 
 // measure renews the figures of space if the user asks for that, or if it is cheap.
 func (in *invocation) measure(c *client.Client) error {
+	if in.socket() == mount.SocketPath {
+		return nil // The command itself is about to be refused, and the audit record should have only that.
+	}
 	if in.Bool("measure") {
 		_, err := c.Measure(in.ctx, client.MeasureRequest{})
 		return err
