@@ -11,7 +11,7 @@ import (
 func mcpCommands() []command {
 	return []command{{
 		name: "mcp", summary: "serve a sandbox's snapshots to its agent as MCP tools, on stdin and stdout",
-		example: "loam run demo -- loam mcp", action: withDaemon(serveMCP),
+		example: "loam mcp --socket /mnt/demo/.loam/control.sock", action: withDaemon(serveMCP),
 	}}
 }
 
