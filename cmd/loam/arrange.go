@@ -129,11 +129,11 @@ func (l commandLine) check(c command) error {
 	case c.action == nil:
 		return l.misuse("a command is missing")
 	case given < len(names) && !strings.HasPrefix(names[given], "["):
-		return l.misuse("%s is missing", names[given])
+		return l.misuse("%s is missing (example: %s)", names[given], c.example)
 	case c.runsCommand && len(l.tail) == 0:
-		return l.misuse("the command to run is missing; give it after --")
+		return l.misuse("the command to run must follow -- (example: %s)", c.example)
 	case given > len(names):
-		return l.misuse("surplus argument %.60q", l.operands[len(names)])
+		return l.misuse("surplus argument %.60q (example: %s)", l.operands[len(names)], c.example)
 	case slices.Contains(l.operands, ""):
 		return l.misuse("%s is empty", names[slices.Index(l.operands, "")])
 	}

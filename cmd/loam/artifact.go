@@ -161,7 +161,7 @@ func (p *page) provenance(of client.Provenance) {
 	item("sandbox", seen.Producer.Sandbox)
 	item("snapshot", seen.Snapshot)
 	item("path", seen.Path)
-	item("transcript", fmt.Sprintf("%d entries", seen.TranscriptPosition))
+	item("transcript", counted(seen.TranscriptPosition, "entry"))
 	for _, input := range seen.Inputs {
 		if input.SHA256 == "" {
 			item("input", input.Ref+" at snapshot "+input.Snapshot)

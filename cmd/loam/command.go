@@ -192,7 +192,7 @@ func withDaemon(action func(*invocation, *client.Client) error) func(*invocation
 			in.ctx = client.WithActor(in.ctx, actor)
 		}
 		c := client.New(socket, tenant)
-		return in.suggestRef(c, action(in, c))
+		return in.adviseOnDaemon(socket, in.suggestRef(c, action(in, c)))
 	}
 }
 

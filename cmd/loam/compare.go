@@ -106,11 +106,14 @@ func (s *screen) stat(changes []client.Change) {
 	fmt.Fprintf(s, " %s changed, %s added, %d removed\n", counted(len(changes), "path"), counted(added, "line"), removed)
 }
 
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
+func counted[N int | int64 | uint64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
 	}
-	return fmt.Sprint(n, " ", noun)
+	if stem, ok := strings.CutSuffix(noun, "ry"); ok {
+		noun = stem + "rie"
+	}
+	return fmt.Sprint(n, " ", noun, "s")
 }
 
 // patch names what it leaves out first, where git apply passes over it.

@@ -97,7 +97,7 @@ func (p *page) erasure(e client.Erasure) {
 		p.row("mount", mount)
 	}
 	for _, r := range gone.Refs {
-		parts := fmt.Sprint(r.Snapshots, " snapshots")
+		parts := counted(r.Snapshots, "snapshot")
 		if r.Transcript {
 			parts += ", a transcript"
 		}
@@ -106,11 +106,11 @@ func (p *page) erasure(e client.Erasure) {
 	for _, a := range gone.Artifacts {
 		p.row("artifact", fmt.Sprintf("%s version %d", a.Name, a.Version))
 	}
-	p.linef("records\t%d keys, %d artifact versions, %d operations", gone.Keys, gone.ArtifactVersions, gone.Operations)
-	p.linef("home\t%d packs of %s, %s of cache, %d streams, %d journals, %d index entries",
-		gone.Packs, size(gone.PackBytes), size(gone.CacheBytes), gone.Streams, gone.Journals, gone.IndexEntries)
+	p.linef("records\t%s, %s, %s", counted(gone.Keys, "key"), counted(gone.ArtifactVersions, "artifact version"), counted(gone.Operations, "operation"))
+	p.linef("home\t%s of %s, %s of cache, %s, %s, %s", counted(gone.Packs, "pack"), size(gone.PackBytes), size(gone.CacheBytes),
+		counted(gone.Streams, "stream"), counted(gone.Journals, "journal"), counted(gone.IndexEntries, "index entry"))
 	if gone.Objects > 0 {
-		p.linef("bucket\t%d objects of %s", gone.Objects, size(gone.ObjectBytes))
+		p.linef("bucket\t%s of %s", counted(gone.Objects, "object"), size(gone.ObjectBytes))
 	}
 	for _, host := range gone.Hosts {
 		p.row("host", host)

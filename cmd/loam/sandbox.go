@@ -129,6 +129,9 @@ func create(in *invocation, c *client.Client) error {
 }
 
 func unmount(in *invocation, c *client.Client) error {
+	if strings.HasPrefix(in.operand(0), "/") || strings.HasPrefix(in.operand(0), ".") {
+		return fault.Usage.Errorf("unmount takes a sandbox's name, not the directory %.200q; \"loam status\" shows both", in.operand(0))
+	}
 	result, err := c.Unmount(in.ctx, in.operand(0))
 	if err != nil {
 		return err

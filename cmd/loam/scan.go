@@ -33,7 +33,7 @@ func scanRef(in *invocation, c *client.Client) error {
 		if result.More {
 			p.linef("and more")
 		}
-		summary := fmt.Sprintf("scanned %s in %d files", size(result.Bytes), result.Files)
+		summary := fmt.Sprintf("scanned %s in %s", size(result.Bytes), counted(result.Files, "file"))
 		if len(result.Unscanned) > 0 {
 			summary += "; not stored, so not scanned: " + strings.Join(result.Unscanned, ", ")
 		}

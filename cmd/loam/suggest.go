@@ -35,8 +35,17 @@ func didYouMean(suggestion string) string {
 	return fmt.Sprintf(" (did you mean %q?)", suggestion)
 }
 
+// otherToolsVerbs maps what people type from habit to the command that does it here.
+var otherToolsVerbs = map[string]string{
+	"start": "daemon --detach", "serve": "daemon --detach", "init": "create", "new": "create", "exec": "run", "shell": "run",
+	"delete": "rm", "remove": "rm", "snapshots": "log", "history": "log", "clone": "fork", "checkout": "restore", "rollback": "restore",
+}
+
 // suggestVerb also finds a command whose group was left out, such as "stop".
 func (c command) suggestVerb(word string) string {
+	if verb := otherToolsVerbs[word]; verb != "" && (c.name == "loam" || strings.HasPrefix(verb, c.name+" ")) {
+		return "loam " + verb
+	}
 	var names []string
 	for _, sub := range c.visibleCommands() {
 		if _, ok := sub.subcommand(word); ok {

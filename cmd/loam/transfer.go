@@ -58,7 +58,7 @@ func importTree(in *invocation, c *client.Client) (err error) {
 		return err
 	}
 	return in.print(done, func(p *page) {
-		p.rewritten(fmt.Sprintf("imported %d entries (%s), of which %d changed", done.Entries, size(done.Bytes), done.Changed), done.Restored)
+		p.rewritten(fmt.Sprintf("imported %s (%s), of which %d changed", counted(done.Entries, "entry"), size(done.Bytes), done.Changed), done.Restored)
 		for i, path := range done.Kept {
 			if done.RawKept != nil {
 				path = string(done.RawKept[i])
@@ -131,7 +131,7 @@ func (in *invocation) unpack(destination string, tar io.Reader) error {
 		return err
 	}
 	return in.print(map[string]any{"path": destination, "format": archive.Directory, "entries": done.Entries, "lost": done.Lost}, func(p *page) {
-		p.linef("exported %d entries to %s", done.Entries, plain(destination))
+		p.linef("exported %s to %s", counted(done.Entries, "entry"), plain(destination))
 		if done.Lost > 0 {
 			p.linef("left out %d privileges, and devices or extended attributes that you cannot make there; a tar file keeps them", done.Lost)
 		}

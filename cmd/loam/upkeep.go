@@ -32,14 +32,14 @@ func collect(in *invocation, c *client.Client) error {
 	}
 	return in.print(result, func(p *page) {
 		p.retention(result)
-		outcome := "freed %s from %d packs, moving %s"
+		outcome := "freed %s from %s, moving %s"
 		if result.DryRun {
-			outcome = "would free %s from %d packs, moving %s"
+			outcome = "would free %s from %s, moving %s"
 			for _, pack := range result.Packs {
 				p.row("drop "+pack.Name, size(pack.Bytes), "move "+size(pack.LiveBytes))
 			}
 		}
-		p.linef(outcome, size(result.FreedBytes), len(result.Packs), size(result.MovedBytes))
+		p.linef(outcome, size(result.FreedBytes), counted(len(result.Packs), "pack"), size(result.MovedBytes))
 		if result.SparedBytes > 0 {
 			p.linef("spared %s that is within the grace or in use", size(result.SparedBytes))
 		}
@@ -70,7 +70,7 @@ func checkHome(in *invocation, c *client.Client) error {
 			p.affected(affected)
 		}
 		if len(result.Problems) == 0 {
-			p.linef("no damage in %d sandboxes, drives and memories with %d snapshots", result.Histories, result.Snapshots)
+			p.linef("no damage in %d sandboxes, drives and memories with %s", result.Histories, counted(result.Snapshots, "snapshot"))
 		}
 	})
 	if err != nil || len(result.Problems) == 0 {

@@ -111,7 +111,7 @@ func (s *Store) List(ctx context.Context, c Caller, filter client.ArtifactFilter
 	var records []*record
 	switch {
 	case (filter.Sandbox == "") == (filter.User == ""):
-		err = fault.Usage.Errorf("name a sandbox or a user whose artifacts to list, and not both")
+		err = fault.Usage.Errorf("name either a sandbox or a user whose artifacts to list")
 	case filter.User == "":
 		records, err = s.newest(ctx, c.Tenant, filter.Sandbox, client.ScopeSandbox, client.ScopeUser, client.ScopeTenant)
 	default:

@@ -33,7 +33,7 @@ func lockHome(home string, shared bool) (*os.File, error) {
 	}
 	_ = file.Close()
 	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
-		return nil, fault.Conflict.Errorf("a daemon already serves %q; use it, or end it with `loam daemon stop`", home)
+		return nil, fault.Conflict.Errorf("a daemon already serves %q; use it, or end it with \"loam daemon stop\"", home)
 	}
 	return nil, fmt.Errorf("cannot lock the home %q: %w; put it on a local disk", home, err)
 }
