@@ -40,7 +40,7 @@ const demoSandbox = `loam run demo -- sh -c 'echo a,b >data.csv; echo good | tee
 var stories = map[string]story{
 	"README.md":   {outcome: `test "$(loam artifact get demo notes.md)" = "first draft"`},
 	"concepts.md": {},
-	"files.md":    {setup: "loam daemon --detach", outcome: `test "$(loam cat demo:notes/todo.md)" = "run tests"`},
+	"files.md":    {outcome: `test "$(loam cat demo:notes/todo.md)" = "run tests"`},
 	"api.md":      {setup: demoSandbox, outcome: `loam ls demo@v1`},
 	"artifacts.md": {
 		setup:   demoSandbox,
