@@ -1,11 +1,11 @@
 import type { Query } from '@anthropic-ai/claude-agent-sdk';
 
-import { RecordedQuery, type QueryParameters } from './claude-query.js';
+import { RecordedQuery, type QueryParameters } from './claude/query.js';
 import { LoamError } from './error.js';
 import type { Schemas } from './operations.js';
 import { Sandbox, type SandboxOptions } from './sandbox.js';
 
-export { LoamSessionStore } from './claude-store.js';
+export { LoamSessionStore } from './claude/store.js';
 
 /** Runs the Claude Agent SDK in a sandbox, whose snapshots then hold the files and the conversation together. */
 export class LoamAgent {

@@ -12,10 +12,10 @@ import type {
   SessionStoreEntry,
 } from '@anthropic-ai/claude-agent-sdk';
 
-import { LoamSessionStore, streamOf } from './claude-store.js';
-import { LoamError, unless } from './error.js';
-import type { Reply } from './operations.js';
-import type { Sandbox } from './sandbox.js';
+import { LoamSessionStore, streamOf } from './store.js';
+import { LoamError, unless } from '../error.js';
+import type { Reply } from '../operations.js';
+import type { Sandbox } from '../sandbox.js';
 
 /** Claude Code goes on without a hook that is late, so this is longer than any snapshot. */
 const HOOK_TIMEOUT_SECONDS = 86_400;

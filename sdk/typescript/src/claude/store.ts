@@ -2,10 +2,10 @@ import { buffer } from 'node:stream/consumers';
 
 import type { SessionKey, SessionStore, SessionStoreEntry } from '@anthropic-ai/claude-agent-sdk';
 
-import { Loam } from './client.js';
-import { unless } from './error.js';
-import type { Schemas } from './operations.js';
-import { escape } from './request.js';
+import { Loam } from '../client.js';
+import { unless } from '../error.js';
+import type { Schemas } from '../operations.js';
+import { escape } from '../request.js';
 
 /** An append is sent in batches of this size, which with one more entry are still within the daemon's limits. */
 const BATCH_BYTES = 8 << 20;

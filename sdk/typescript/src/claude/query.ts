@@ -13,12 +13,12 @@ import {
   type SDKUserMessage,
 } from '@anthropic-ai/claude-agent-sdk';
 
-import { checkOptions, placeOptions } from './claude-options.js';
-import { ClaudeProcess } from './claude-process.js';
-import { Prompts } from './claude-prompts.js';
-import { Recorder } from './claude-recorder.js';
-import type { Reply } from './operations.js';
-import type { Sandbox } from './sandbox.js';
+import { checkOptions, placeOptions } from './options.js';
+import { ClaudeProcess } from './process.js';
+import { Prompts } from './prompts.js';
+import { Recorder } from './recorder.js';
+import type { Reply } from '../operations.js';
+import type { Sandbox } from '../sandbox.js';
 
 /** The SDK's default for `loadTimeoutMs`. */
 const STORE_TIMEOUT_MS = 60_000;

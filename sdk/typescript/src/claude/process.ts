@@ -7,9 +7,9 @@ import type { Readable, Writable } from 'node:stream';
 
 import type { Options, SpawnedProcess, SpawnOptions } from '@anthropic-ai/claude-agent-sdk';
 
-import { Process } from './command.js';
-import { Output } from './output.js';
-import type { Sandbox } from './sandbox.js';
+import { Process } from '../command.js';
+import { Output } from '../output.js';
+import type { Sandbox } from '../sandbox.js';
 
 /** Where a sandbox sees the directory of the SDK's own Claude Code. */
 const BUNDLED = '/run/claude-code';

@@ -2,8 +2,8 @@ import { posix } from 'node:path';
 
 import type { Options } from '@anthropic-ai/claude-agent-sdk';
 
-import { LoamError } from './error.js';
-import type { Sandbox } from './sandbox.js';
+import { LoamError } from '../error.js';
+import type { Sandbox } from '../sandbox.js';
 
 const WORKSPACE = '/workspace';
 const MEMORIES = '/memories';
