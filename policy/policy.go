@@ -234,6 +234,10 @@ func readPolicy(doc *document) (*Policy, error) {
 	return p, nil
 }
 
+func (p *Policy) readMerge(top table) {
+	readList(top.table("merge", "units"), "units", &p.MergeUnits, textAs(namePattern))
+}
+
 func join[T ~string](words []T) string {
 	parts := make([]string, len(words))
 	for i, word := range words {

@@ -7,6 +7,7 @@
 package store
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 
@@ -59,4 +60,9 @@ func (t totals) state(root cas.Ref) State { return State{root, t.nextIno, t.byte
 type Account struct {
 	Limit int64
 	Used  atomic.Int64
+}
+
+// Visit passes on a state's root and, wherever visit returns true, the blobs below.
+func (s *Store) Visit(ctx context.Context, root cas.Ref, visit func(cas.Ref) bool) error {
+	return s.forest.Visit(ctx, root, visit)
 }

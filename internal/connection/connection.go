@@ -11,11 +11,13 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/fxamacker/cbor/v2"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/fs"
+	"github.com/loamfs/loam/internal/external"
 	"github.com/loamfs/loam/internal/mount"
 	"github.com/loamfs/loam/internal/supervisor"
 	"github.com/loamfs/loam/snapshot"
@@ -114,6 +116,11 @@ func (t *Table) Open(ctx context.Context, user string, access Access, spec Spec,
 }
 
 // use takes a config that says only what to serve.
+// OpenExternal is Open for an external tree, whose directories show the time since.
+func (t *Table) OpenExternal(ctx context.Context, user string, spec Spec, tree *external.Tree, since time.Time) (string, error) {
+	return t.use(ctx, user, Read, spec, fs.Config{External: tree, Since: since})
+}
+
 func (t *Table) use(ctx context.Context, user string, access Access, spec Spec, config fs.Config) (string, error) {
 	id := spec.ID()
 	t.mu.Lock()

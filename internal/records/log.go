@@ -206,3 +206,6 @@ func (l *Log) Remove() error {
 	l.synced = math.MaxInt64
 	return errors.Join(l.closeFile(), l.dir.Remove(l.name))
 }
+
+// Name returns the name of the log's file.
+func (l *Log) Name() string { return l.name }

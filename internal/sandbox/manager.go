@@ -153,3 +153,10 @@ func orEmpty[T any](list []T) []T {
 	}
 	return list
 }
+
+// MountCount returns how many sandboxes and snapshots are mounted, for all tenants.
+func (m *Manager) MountCount() int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return len(m.mounted)
+}

@@ -1,5 +1,0 @@
-package policy
-
-func (p *Policy) readMerge(top table) {
-	readList(top.table("merge", "units"), "units", &p.MergeUnits, textAs(namePattern))
-}
