@@ -115,12 +115,12 @@ func (t *Table) Open(ctx context.Context, user string, access Access, spec Spec,
 	return t.use(ctx, user, access, spec, fs.Config{Volume: volume})
 }
 
-// use takes a config that says only what to serve.
 // OpenExternal is Open for an external tree, whose directories show the time since.
 func (t *Table) OpenExternal(ctx context.Context, user string, spec Spec, tree *external.Tree, since time.Time) (string, error) {
 	return t.use(ctx, user, Read, spec, fs.Config{External: tree, Since: since})
 }
 
+// use takes a config that says only what to serve.
 func (t *Table) use(ctx context.Context, user string, access Access, spec Spec, config fs.Config) (string, error) {
 	id := spec.ID()
 	t.mu.Lock()
