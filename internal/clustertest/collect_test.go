@@ -53,6 +53,14 @@ func (w *world) sound() *host {
 	return fresh
 }
 
+// startImpatient returns a host to which every other seems to have fallen silent.
+func (w *world) startImpatient() *host {
+	h := w.newHost()
+	h.lease = time.Nanosecond
+	check(h.start())
+	return h
+}
+
 // littered is twoHosts with a pack that is half dead. Both have read the dead file, which is bulk(1).
 func littered(t *testing.T) (w *world, a, b *host) {
 	w, a, b = twoHosts(t)
@@ -131,10 +139,7 @@ func TestAHolderThatWasSilentStoresAgainWhatWasCollected(t *testing.T) {
 	wantKind(t, s.Send(), fault.Unreachable, "503") // Its pack is in the bucket, and nothing there names it.
 	w.wantBulks(3)
 
-	impatient := w.newHost()
-	impatient.lease = time.Nanosecond
-	check(impatient.start())
-	must(impatient.collect(snapshot.CollectOptions{}))
+	must(w.startImpatient().collect(snapshot.CollectOptions{}))
 	w.wantBulks(1)
 
 	b.set(nil)
@@ -189,6 +194,22 @@ func TestADeadChunkIsRevivedAtEveryStepOfACollection(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAHolderThatWasSilentSendsAtEveryStepOfACollection(t *testing.T) {
+	t.Parallel()
+	everyStep(t, func(t *testing.T, step int) bool {
+		w, _, b := littered(t)
+		s := must(b.enter(demo, false))
+		defer s.close()
+		check(errors.Join(s.Send(), s.write("revived", bulk(1))))
+		impatient := w.startImpatient()
+		reached := impatient.at(step, func() { check(s.Send()) }, nil)
+		must(impatient.collect(snapshot.CollectOptions{}))
+		check(s.Send())
+		wantText(t, w.sound().read(demo, "revived"), bulk(1))
+		return reached()
+	})
 }
 
 func TestACollectorIsKilledAtEveryStep(t *testing.T) {
