@@ -109,7 +109,7 @@ func (d *daemon) makeBlobs(ctx context.Context, blobs int) error {
 			return err
 		}
 	}
-	_, err := d.Remove(ctx, garbageSandbox, false)
+	_, err := d.Remove(ctx, client.RemoveRequest{Ref: garbageSandbox})
 	return err
 }
 

@@ -105,7 +105,7 @@ func (d *daemon) mount(ctx context.Context, sandbox string) (workspace string, e
 
 // unmount takes a snapshot too, so no background work is owed after it.
 func (d *daemon) unmount(ctx context.Context, sandbox string) error {
-	_, err := d.Unmount(ctx, sandbox)
+	_, err := d.Unmount(ctx, client.UnmountRequest{Sandbox: sandbox})
 	return err
 }
 

@@ -37,7 +37,7 @@ func (b *bench) scanning(ctx context.Context) error {
 		}
 		if err == nil {
 			err = scans.time(func() (err error) {
-				scanned, err = d.Scan(ctx, mainSandbox+"@latest", client.ScanRequest{})
+				scanned, err = d.Scan(ctx, client.ScanRequest{Ref: mainSandbox + "@latest"})
 				return err
 			})
 		}

@@ -57,7 +57,7 @@ func (b *bench) turnsIn(dir string) workload {
 			}
 			turn, err := d.Turn(ctx, client.TurnRequest{Sandbox: mainSandbox})
 			if turns = append(turns, turn.Ref); err == nil && number >= keptTurns {
-				_, err = d.Remove(ctx, turns[number-keptTurns], false)
+				_, err = d.Remove(ctx, client.RemoveRequest{Ref: turns[number-keptTurns]})
 			}
 			if err != nil {
 				return err

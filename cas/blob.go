@@ -44,7 +44,7 @@ var (
 	// The cipher authenticates, so zstd's own checksum would be wasted work. Neither constructor fails on these options.
 	compressor = sync.OnceValue(func() *zstd.Encoder {
 		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false),
-			zstd.WithWindowSize(MaxChunk), zstd.WithEncoderConcurrency(Parallelism))
+			zstd.WithWindowSize(maxChunk), zstd.WithEncoderConcurrency(Parallelism))
 		return encoder
 	})
 	decompressor = sync.OnceValue(func() *zstd.Decoder {

@@ -14,7 +14,7 @@ import (
 const (
 	MinChunk    = 32 << 10
 	normalChunk = 64 << 10
-	MaxChunk    = 256 << 10
+	maxChunk    = 256 << 10
 )
 
 var idleChunkers sync.Pool
@@ -24,9 +24,9 @@ var idleChunkers sync.Pool
 func Split(stream io.Reader, visit func(chunk []byte) error) error {
 	chunker, ok := idleChunkers.Get().(*chunkers.Chunker)
 	if !ok {
-		sizes := &chunkers.ChunkerOpts{MinSize: MinChunk, NormalSize: normalChunk, MaxSize: MaxChunk}
+		sizes := &chunkers.ChunkerOpts{MinSize: MinChunk, NormalSize: normalChunk, MaxSize: maxChunk}
 		var err error
-		if chunker, err = chunkers.NewChunkerBuffer("jc-v1.1.0", nil, sizes, make([]byte, 4*MaxChunk)); err != nil {
+		if chunker, err = chunkers.NewChunkerBuffer("jc-v1.1.0", nil, sizes, make([]byte, 4*maxChunk)); err != nil {
 			return err
 		}
 	}

@@ -12,7 +12,6 @@ type Status struct {
 	Home                  string        `json:"home"`
 	SupervisorPID         int           `json:"supervisor_pid"`
 	WorkerPID             int           `json:"worker_pid"`
-	Goroutines            int           `json:"goroutines" doc:"Of the worker."`
 	StoredBytes           int64         `json:"stored_bytes" doc:"Of every tenant, after deduplication and compression."`
 	Space                 *Space        `json:"space,omitempty" doc:"Of every tenant. Absent until the worker has run gc or measured it."`
 	RemoteBytesRead       int64         `json:"remote_bytes_read" doc:"Zero for a home with no remote."`

@@ -14,7 +14,7 @@ type Source string
 const (
 	SourceLive     Source = "live"     // It was mounted already.
 	SourceResumed  Source = "resumed"  // It existed, and goes on where it stopped.
-	SourceSnapshot Source = "snapshot" // A snapshot was named, or --from gave one to start with.
+	SourceSnapshot Source = "snapshot" // A snapshot was named, or From gave one to start with.
 	SourceFresh    Source = "fresh"    // It was made for this mount.
 )
 
@@ -125,6 +125,11 @@ type Unmounted struct {
 	Unmerged    []string `json:"unmerged,omitempty" doc:"Why shared volumes cannot be merged with other hosts' changes."`
 }
 
+// ListRequest asks for a tenant's sandboxes and drives.
+type ListRequest struct {
+	User string // Only this user's.
+}
+
 // Entry is a sandbox or a drive.
 type Entry struct {
 	Ref     string    `json:"ref"`
@@ -145,6 +150,12 @@ type DriveRequest struct {
 	Size int64  `json:"size,omitempty" doc:"In bytes: 1 TiB by default, 16 TiB at most."`
 	From string `json:"from,omitempty" doc:"REF:PATH of a directory to start with."`
 	User string `json:"user,omitempty" doc:"Without one the drive is the tenant's."`
+}
+
+// RemoveRequest names what to remove.
+type RemoveRequest struct {
+	Ref       string
+	Artifacts bool // A sandbox's artifacts go too.
 }
 
 // Removed is the result of a removal.
@@ -169,8 +180,8 @@ func (c *Client) Attach(ctx context.Context, req AttachRequest) (Mount, error) {
 }
 
 // Unmount takes a sandbox away from everything that uses it, and snapshots it.
-func (c *Client) Unmount(ctx context.Context, sandbox string) (Unmounted, error) {
-	return call[Unmounted](ctx, c, http.MethodPost, "/unmount", nil, UnmountRequest{sandbox})
+func (c *Client) Unmount(ctx context.Context, req UnmountRequest) (Unmounted, error) {
+	return call[Unmounted](ctx, c, http.MethodPost, "/unmount", nil, req)
 }
 
 // CreateDrive makes a drive.
@@ -178,15 +189,15 @@ func (c *Client) CreateDrive(ctx context.Context, req DriveRequest) (Entry, erro
 	return call[Entry](ctx, c, http.MethodPost, "/drives", nil, req)
 }
 
-// List returns the tenant's sandboxes and drives, or with a user only theirs.
-func (c *Client) List(ctx context.Context, user string) ([]Entry, error) {
-	return call[[]Entry](ctx, c, http.MethodGet, "/refs", params("user", user), nil)
+// List returns the tenant's sandboxes and drives.
+func (c *Client) List(ctx context.Context, req ListRequest) ([]Entry, error) {
+	return call[[]Entry](ctx, c, http.MethodGet, "/refs", params("user", req.User), nil)
 }
 
-// Remove removes a sandbox, a drive or one snapshot. With artifacts, a sandbox's artifacts go too.
-func (c *Client) Remove(ctx context.Context, ref string, artifacts bool) (Removed, error) {
-	query := params("ref", ref)
-	if artifacts {
+// Remove removes a sandbox, a drive, a user's memories or one snapshot.
+func (c *Client) Remove(ctx context.Context, req RemoveRequest) (Removed, error) {
+	query := params("ref", req.Ref)
+	if req.Artifacts {
 		query.Set("artifacts", "true")
 	}
 	return call[Removed](ctx, c, http.MethodDelete, "/refs", query, nil)

@@ -5,8 +5,9 @@ import (
 	"net/http"
 )
 
-// ScanRequest adds to what a scan looks for.
+// ScanRequest names the state to scan.
 type ScanRequest struct {
+	Ref string
 	// Temporary holds patterns, as for path.Match, for more names of temporary files and directories.
 	Temporary []string
 }
@@ -39,8 +40,8 @@ type Finding struct {
 }
 
 // Scan looks for secrets and risky files in a snapshot or a live state. Findings are no error.
-func (c *Client) Scan(ctx context.Context, ref string, req ScanRequest) (Scanned, error) {
-	query := params("ref", ref)
+func (c *Client) Scan(ctx context.Context, req ScanRequest) (Scanned, error) {
+	query := params("ref", req.Ref)
 	query["temporary"] = req.Temporary
 	return call[Scanned](ctx, c, http.MethodGet, "/scan", query, nil)
 }

@@ -160,7 +160,7 @@ func TestCollectionBesideImportsMergesTranscriptsAndArtifacts(t *testing.T) {
 			_, forkErr := api.Fork(ctx, client.ForkRequest{Ref: sandbox, Name: "side"})
 			putErr := put("side", "/workspace", content)
 			_, mergeErr := api.Merge(ctx, client.MergeRequest{Source: "side", Target: sandbox})
-			_, removeErr := api.Remove(ctx, "side", false)
+			_, removeErr := api.Remove(ctx, client.RemoveRequest{Ref: "side"})
 			file, err := api.ReadFile(ctx, sandbox, "/workspace/file")
 			return file, errors.Join(forkErr, putErr, mergeErr, removeErr, err)
 		},

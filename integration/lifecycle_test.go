@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"golang.org/x/sync/errgroup"
@@ -94,7 +95,7 @@ func TestConfigFileStandsInForFlags(t *testing.T) {
 
 func TestManySandboxesAtOnceLeakNothing(t *testing.T) {
 	const sandboxes = 50
-	m := startMachine(t)
+	m := startMachine(t, "--metrics", "127.0.0.1:0")
 	round := func(number int) {
 		var group errgroup.Group
 		for i := range sandboxes {
@@ -140,7 +141,11 @@ type resources struct{ descriptors, devices, goroutines int }
 
 func resourcesOf(m *machine) resources {
 	status := ask[client.Status](m, "status")
-	held := resources{goroutines: status.Goroutines}
+	var held resources
+	_, metrics := m.scrape("/metrics")
+	_, count, _ := strings.Cut(metrics, "\ngo_goroutines ")
+	_, err := fmt.Sscan(count, &held.goroutines)
+	check(m.t, err)
 	for _, pid := range []int{status.SupervisorPID, status.WorkerPID} {
 		dir := fmt.Sprintf("/proc/%d/fd/", pid)
 		for _, name := range entryNames(m.t, dir) {

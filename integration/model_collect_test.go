@@ -53,7 +53,7 @@ func (md *model) reviveDuring(t *rapid.T, gc func() error) {
 	}
 	drop := func() {
 		check(t, os.Remove(path))
-		_, err := m.api().Remove(m.ctx, p.sandbox+"@revived", false)
+		_, err := m.api().Remove(m.ctx, client.RemoveRequest{Ref: p.sandbox + "@revived"})
 		check(t, err)
 	}
 	store()

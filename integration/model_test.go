@@ -124,7 +124,7 @@ func (p *pair) closeFiles(t *rapid.T) {
 // remount empties the kernel's caches, so that answers come from the store.
 func (p *pair) remount(t *rapid.T, m *machine) {
 	p.closeFiles(t)
-	_, err := m.api().Unmount(m.ctx, p.sandbox)
+	_, err := m.api().Unmount(m.ctx, client.UnmountRequest{Sandbox: p.sandbox})
 	check(t, err)
 	p.automatic++
 	p.mount(t, m)
@@ -161,7 +161,7 @@ func (md *model) adopt(t *rapid.T, sandbox, origin string) {
 func (md *model) discard(t *rapid.T) {
 	for _, p := range md.pairs {
 		p.closeFiles(t)
-		_, err := md.m.api().Unmount(md.m.ctx, p.sandbox)
+		_, err := md.m.api().Unmount(md.m.ctx, client.UnmountRequest{Sandbox: p.sandbox})
 		check(t, err)
 	}
 	check(t, os.RemoveAll(md.m.path("native")))

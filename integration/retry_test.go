@@ -86,7 +86,7 @@ func (tr *trial) startContainer(context.Context) (any, error) {
 // state describes all that the tenant has, without ids and times.
 func (tr *trial) state() (lines []string) {
 	t, ctx := tr.m.t, tr.m.ctx
-	entries, err := tr.List(ctx, "")
+	entries, err := tr.List(ctx, client.ListRequest{})
 	check(t, err)
 	for _, entry := range entries {
 		line := fmt.Sprintln(entry.Ref, entry.Mounted)
@@ -140,7 +140,9 @@ var retriedRequests = map[string][]trialStep{
 	"attach": {(*trial).startContainer, func(tr *trial, ctx context.Context) (any, error) {
 		return tr.Attach(ctx, client.AttachRequest{OpenRequest: client.OpenRequest{Sandbox: "demo"}, PID: tr.container})
 	}},
-	"unmount": {(*trial).mount, func(tr *trial, ctx context.Context) (any, error) { return tr.Unmount(ctx, "demo") }},
+	"unmount": {(*trial).mount, func(tr *trial, ctx context.Context) (any, error) {
+		return tr.Unmount(ctx, client.UnmountRequest{Sandbox: "demo"})
+	}},
 	"snapshot": {func(tr *trial, ctx context.Context) (any, error) {
 		return tr.Snapshot(ctx, client.SnapshotRequest{Ref: "demo"})
 	}},
@@ -159,10 +161,14 @@ var retriedRequests = map[string][]trialStep{
 			return tr.Merge(ctx, client.MergeRequest{Source: "side", Target: "demo"})
 		},
 	},
-	"import":          {func(tr *trial, ctx context.Context) (any, error) { return tr.put(ctx, "demo", "the newest") }},
-	"remove":          {(*trial).save, func(tr *trial, ctx context.Context) (any, error) { return tr.Remove(ctx, "demo", true) }},
-	"remove-snapshot": {func(tr *trial, ctx context.Context) (any, error) { return tr.Remove(ctx, "demo@latest", false) }},
-	"delete-file":     {(*trial).deleteReport},
+	"import": {func(tr *trial, ctx context.Context) (any, error) { return tr.put(ctx, "demo", "the newest") }},
+	"remove": {(*trial).save, func(tr *trial, ctx context.Context) (any, error) {
+		return tr.Remove(ctx, client.RemoveRequest{Ref: "demo", Artifacts: true})
+	}},
+	"remove-snapshot": {func(tr *trial, ctx context.Context) (any, error) {
+		return tr.Remove(ctx, client.RemoveRequest{Ref: "demo@latest"})
+	}},
+	"delete-file": {(*trial).deleteReport},
 	"write-file": {(*trial).deleteReport, func(tr *trial, ctx context.Context) (any, error) {
 		return tr.WriteFile(ctx, client.WriteFileRequest{Ref: "demo", Path: "/outputs/report", Content: strings.NewReader("text"), CreateOnly: true})
 	}},

@@ -19,8 +19,8 @@ import (
 	"github.com/loamfs/loam/internal/keys"
 )
 
-// DefaultCacheBytes is how much of the bucket a home keeps, unless told otherwise.
-const DefaultCacheBytes = 10 << 30
+// defaultCacheBytes is how much of the bucket a home keeps, unless told otherwise.
+const defaultCacheBytes = 10 << 30
 
 // parallelStreams is how many histories are sent or fetched at once.
 const parallelStreams = 32
@@ -74,7 +74,7 @@ func (l *Library) openBlobs(packs disk.Dir) (*cas.Store, error) {
 	}
 	l.index.Remote = &catalog.Remote{Cluster: l.remote.Cluster, Flush: l.flushFor}
 	return cas.OpenWithRemote(packs, l.ring, l.index, l.options.Log,
-		cas.Remote{Objects: l.remote.Bucket(), Dir: cache, CacheBytes: cmp.Or(l.options.CacheBytes, DefaultCacheBytes), Drops: drops{l}})
+		cas.Remote{Objects: l.remote.Bucket(), Dir: cache, CacheBytes: cmp.Or(l.options.CacheBytes, defaultCacheBytes), Drops: drops{l}})
 }
 
 // flushFor puts data before the records that name it. A record that names none need not wait behind a large upload.

@@ -71,7 +71,7 @@ func (in *invocation) refNames(ctx context.Context, c *client.Client, drives boo
 	if in.socket() == mount.SocketPath {
 		return []string{client.Self}
 	}
-	entries, _ := c.List(ctx, "")
+	entries, _ := c.List(ctx, client.ListRequest{})
 	for _, entry := range entries {
 		if drives || entry.Kind == string(ref.Sandbox) {
 			names = append(names, entry.Ref)

@@ -132,7 +132,7 @@ func unmount(in *invocation, c *client.Client) error {
 	if strings.HasPrefix(in.operand(0), "/") || strings.HasPrefix(in.operand(0), ".") {
 		return fault.Usage.Errorf("unmount takes a sandbox's name, not the directory %.200q; \"loam status\" shows both", in.operand(0))
 	}
-	result, err := c.Unmount(in.ctx, in.operand(0))
+	result, err := c.Unmount(in.ctx, client.UnmountRequest{Sandbox: in.operand(0)})
 	if err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func list(in *invocation, c *client.Client) error {
 	if err := in.measure(c); err != nil {
 		return err
 	}
-	entries, err := c.List(in.ctx, in.String("user"))
+	entries, err := c.List(in.ctx, client.ListRequest{User: in.String("user")})
 	if err != nil {
 		return err
 	}
@@ -159,7 +159,7 @@ func list(in *invocation, c *client.Client) error {
 }
 
 func remove(in *invocation, c *client.Client) error {
-	removed, err := c.Remove(in.ctx, in.operand(0), in.Bool("artifacts"))
+	removed, err := c.Remove(in.ctx, client.RemoveRequest{Ref: in.operand(0), Artifacts: in.Bool("artifacts")})
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ func scanCommands() []command {
 }
 
 func scanRef(in *invocation, c *client.Client) error {
-	result, err := c.Scan(in.ctx, in.operand(0), client.ScanRequest{Temporary: in.StringSlice("temporary")})
+	result, err := c.Scan(in.ctx, client.ScanRequest{Ref: in.operand(0), Temporary: in.StringSlice("temporary")})
 	if err != nil {
 		return err
 	}

@@ -101,10 +101,10 @@ func TestEverySnapshotOfASandboxForksWithItsDrive(t *testing.T) {
 	f.create("demo", client.Options{User: "alice", Drives: attach})
 	must(f.host.Snapshot(ctx, client.SnapshotRequest{Ref: "demo", Name: "v1"}))
 	must(f.host.Fork(ctx, client.ForkRequest{Ref: must(f.host.Restore(ctx, client.RestoreRequest{Ref: "demo@v1"})).Undo, Name: "given", User: "bob"}))
-	must(f.host.Remove(ctx, "demo", false))
-	must(f.host.Remove(ctx, "drive/data", false))
+	must(f.host.Remove(ctx, client.RemoveRequest{Ref: "demo"}))
+	must(f.host.Remove(ctx, client.RemoveRequest{Ref: "drive/data"}))
 	f.wantFile("given", "/data/a", "A")
-	if bobs := must(f.host.List(ctx, "bob")); len(bobs) != 2 || bobs[1].Ref != "drive/data.given" {
+	if bobs := must(f.host.List(ctx, client.ListRequest{User: "bob"})); len(bobs) != 2 || bobs[1].Ref != "drive/data.given" {
 		t.Errorf("bob has %v", bobs)
 	}
 }
@@ -122,14 +122,14 @@ func TestArtifactsOutliveTheirSandboxAndReserveItsName(t *testing.T) {
 		t.Errorf("got %+v", first)
 	}
 	must(f.host.Promote(ctx, client.PromoteRequest{Sandbox: "demo", Path: "empty", Name: first.Name}))
-	must(f.host.Remove(ctx, "demo", false))
+	must(f.host.Remove(ctx, client.RemoveRequest{Ref: "demo"}))
 	for ref, want := range map[client.ArtifactRef]string{{ID: first.ID}: content, {Sandbox: "demo", Name: first.Name, Version: 1}: content, {Sandbox: "demo", Name: first.Name}: ""} {
 		if got := must(text(f.host.ReadArtifact(ctx, ref))); got != want {
 			t.Errorf("%+v has %d bytes, want %d", ref, len(got), len(want))
 		}
 	}
 	wantCode(t, client.Conflict, second(f.host.Create(ctx, client.OpenRequest{Sandbox: "demo"})))
-	if removed := must(f.host.Remove(ctx, "demo", true)); removed.Artifacts != 2 {
+	if removed := must(f.host.Remove(ctx, client.RemoveRequest{Ref: "demo", Artifacts: true})); removed.Artifacts != 2 {
 		t.Errorf("got %+v", removed)
 	}
 	f.create("demo", client.Options{User: "alice"})

@@ -114,7 +114,7 @@ func isolationWorld(t *testing.T, f *fixture) []column {
 func everything(t *testing.T, f *fixture) string {
 	all := []any{f.process.orders, must(f.host.Log(t.Context(), client.LogRequest{Ref: "memories/alice"}))}
 	for _, c := range []*client.Client{f.host, client.New(f.socket, "other")} {
-		for _, entry := range must(c.List(t.Context(), "")) {
+		for _, entry := range must(c.List(t.Context(), client.ListRequest{})) {
 			all = append(all, entry, must(c.Log(t.Context(), client.LogRequest{Ref: entry.Ref})))
 			if entry.Kind == "sandbox" {
 				all = append(all, must(c.ListOps(t.Context(), client.OpFilter{Sandbox: entry.Ref})), must(c.ListStreams(t.Context(), entry.Ref, "")))

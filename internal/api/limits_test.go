@@ -116,7 +116,7 @@ func TestPromotionsFromInsideAreCapped(t *testing.T) {
 		wantCode(t, client.Refused, second(inside.Promote(ctx, named("one"))))
 		wantCode(t, client.Refused, second(inside.Promote(ctx, named("three"))))
 		must(f.host.Promote(ctx, named("one")))
-		if removed := must(f.host.Remove(ctx, "mine", true)); removed.Artifacts != 4 {
+		if removed := must(f.host.Remove(ctx, client.RemoveRequest{Ref: "mine", Artifacts: true})); removed.Artifacts != 4 {
 			t.Errorf("got %+v", removed)
 		}
 	}

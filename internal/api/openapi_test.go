@@ -53,7 +53,7 @@ func TestMalformedRequestsGetTheUsualErrorReply(t *testing.T) {
 			t.Errorf("%.120v: got %.300v, want %s", c.request, got, c.code)
 		}
 	}
-	if entries := must(f.host.List(t.Context(), "")); len(entries) > 0 {
+	if entries := must(f.host.List(t.Context(), client.ListRequest{})); len(entries) > 0 {
 		t.Errorf("a refused request made %v", entries)
 	}
 }

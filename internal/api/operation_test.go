@@ -34,7 +34,7 @@ func TestOnlyTheWinnersRetryIsToldNewAgain(t *testing.T) {
 	begin("winner", client.OpCommitted)
 
 	// A new sandbox under the name is another lineage, and another caller has begun its operation.
-	must(f.host.Remove(ctx, "mine", false))
+	must(f.host.Remove(ctx, client.RemoveRequest{Ref: "mine"}))
 	f.create("mine", client.Options{})
 	begin("newcomer", client.OpNew)
 	begin("winner", client.OpPending)

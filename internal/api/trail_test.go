@@ -62,8 +62,8 @@ func TestEachChangeAndExportIsRecordedWithItsNamesAndNoContent(t *testing.T) {
 	must(text(f.host.ReadFile(ctx, "demo", report)))
 	must(f.host.AppendTranscript(ctx, "demo", "", strings.NewReader(`{"said":"`+canary+`"}`)))
 	must(f.host.CreateDrive(ctx, client.DriveRequest{Name: "data"}))
-	must(f.host.Remove(ctx, "demo", true))
-	wantCode(t, client.NotFound, second(f.host.Remove(ctx, "never", false)))
+	must(f.host.Remove(ctx, client.RemoveRequest{Ref: "demo", Artifacts: true}))
+	wantCode(t, client.NotFound, second(f.host.Remove(ctx, client.RemoveRequest{Ref: "never"})))
 
 	records := recorded(t, f.host, client.AuditFilter{})
 	wantRecords(t, records,

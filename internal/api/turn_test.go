@@ -69,8 +69,10 @@ func TestARepeatedArtifactRequestHasItsFirstOutcome(t *testing.T) {
 	})
 	twice("turn", func(ctx context.Context) any { return must(f.host.Turn(ctx, client.TurnRequest{Sandbox: "mine"})) })
 	twice("approve", func(ctx context.Context) any { return must(f.host.ApproveArtifact(ctx, one)) })
-	twice("remove a snapshot", func(ctx context.Context) any { return must(f.host.Remove(ctx, "mine@latest", false)) })
-	twice("remove the sandbox", func(ctx context.Context) any { return must(f.host.Remove(ctx, "mine", false)) })
+	twice("remove a snapshot", func(ctx context.Context) any {
+		return must(f.host.Remove(ctx, client.RemoveRequest{Ref: "mine@latest"}))
+	})
+	twice("remove the sandbox", func(ctx context.Context) any { return must(f.host.Remove(ctx, client.RemoveRequest{Ref: "mine"})) })
 	twice("remove the artifact", func(ctx context.Context) any {
 		removed := must(f.host.RemoveArtifact(ctx, one))
 		if len(removed.Versions) != 3 {

@@ -45,7 +45,7 @@ func (b *Book) Compact() (freed int64, err error) {
 	if err != nil || was.Records == 0 {
 		return 0, err
 	}
-	needed := int64(MaxFact) // Deletions must still find room.
+	needed := int64(maxFact) // Deletions must still find room.
 	for _, fact := range facts {
 		needed += int64(factOverhead + len(fact.Value))
 	}
@@ -133,9 +133,9 @@ func (b *Book) replace(was progress, facts []Entry) (size int64, err error) {
 
 // inBatches starts with an empty one, which is quick to read, and keeps the count of a stream that has no facts.
 func inBatches(facts []Entry) [][]Entry {
-	batches, bytes := [][]Entry{nil}, MaxFact
+	batches, bytes := [][]Entry{nil}, maxFact
 	for _, fact := range facts {
-		if bytes >= MaxFact {
+		if bytes >= maxFact {
 			batches, bytes = append(batches, nil), 0
 		}
 		last := &batches[len(batches)-1]

@@ -7,8 +7,8 @@ import (
 	"github.com/loamfs/loam/internal/fault"
 )
 
-// MaxFact is the longest encoded value, in bytes. It keeps a fact within one Badger transaction.
-const MaxFact = 1 << 20
+// maxFact is the longest encoded value, in bytes. It keeps a fact within one Badger transaction.
+const maxFact = 1 << 20
 
 // Tx gathers the changes of one record.
 type Tx struct {
@@ -34,8 +34,8 @@ func (tx *Tx) Get(table, group, key string, value any) (found bool, err error) {
 // Put sets a fact. A value that cannot be stored fails the update.
 func (tx *Tx) Put(table, group, key string, value any) {
 	encoded, err := Marshal(value)
-	if err == nil && len(encoded) > MaxFact {
-		err = fault.Usage.Errorf("%d bytes are over the limit of %d", len(encoded), MaxFact)
+	if err == nil && len(encoded) > maxFact {
+		err = fault.Usage.Errorf("%d bytes are over the limit of %d", len(encoded), maxFact)
 	}
 	if err != nil {
 		tx.failure = fmt.Errorf("store %s: %w", table, err)

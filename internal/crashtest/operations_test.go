@@ -266,14 +266,14 @@ func (r *run) removeSnapshot(name string, b *box) error {
 	if target == "" {
 		return nil
 	}
-	_, err := r.Remove(r.t.Context(), name+"@"+target, false)
+	_, err := r.Remove(r.t.Context(), client.RemoveRequest{Ref: name + "@" + target})
 	b.snapshots[target].presence = after(err, absent)
 	return err
 }
 
 func (r *run) remove(name string, b *box) error {
 	r.release(name)
-	_, err := r.Remove(r.t.Context(), name, false)
+	_, err := r.Remove(r.t.Context(), client.RemoveRequest{Ref: name})
 	b.presence = after(err, absent)
 	return err
 }

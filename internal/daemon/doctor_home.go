@@ -85,7 +85,7 @@ func examineBucket(ctx context.Context, options Options, running *client.Status)
 		return Passed.because("this home has none")
 	}
 	daemon := client.New(options.Socket, "")
-	_, _ = daemon.List(ctx, "") // It asks the bucket, and the status tells how that went.
+	_, _ = daemon.List(ctx, client.ListRequest{}) // It asks the bucket, and the status tells how that went.
 	status, err := daemon.Status(ctx)
 	switch {
 	case err != nil:

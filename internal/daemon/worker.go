@@ -213,7 +213,7 @@ func (w *worker) leave() (err error) {
 // Status reports everything but the mounts.
 func (w *worker) Status() client.Status {
 	return client.Status{Version: Version(), Home: w.options.Home, SupervisorPID: os.Getppid(), WorkerPID: os.Getpid(),
-		Goroutines: runtime.NumGoroutine(), StoredBytes: w.library.StoredBytes()}
+		StoredBytes: w.library.StoredBytes()}
 }
 
 // Answered spares the next worker the supervisor's back-off.

@@ -141,7 +141,7 @@ func (m *Manager) Attach(ctx context.Context, tenant string, open client.AttachR
 
 // Hold keeps a sandbox mounted for a named holder until Release, and returns what to bind.
 func (m *Manager) Hold(ctx context.Context, tenant, name, holder string) (binds []mount.Bind, err error) {
-	user, err := m.UserOf(tenant, name)
+	user, err := m.userOf(tenant, name)
 	if err != nil {
 		return nil, err
 	}

@@ -101,8 +101,8 @@ func (m *Manager) HistoryOf(tenant, name string) (snapshot.ID, error) {
 	return id, explainMissing(err, ref.Ref{Kind: ref.Sandbox, Name: name})
 }
 
-// UserOf returns the user of a sandbox, or of the removed one that reserves its name.
-func (m *Manager) UserOf(tenant, name string) (string, error) {
+// userOf returns the user of a sandbox, or of the removed one that reserves its name.
+func (m *Manager) userOf(tenant, name string) (string, error) {
 	id, err := m.HistoryOf(tenant, name)
 	if err != nil {
 		return "", err
