@@ -97,7 +97,7 @@ linters:
           files: [$all, "!**/{loam,crashtest,clustertest,daemon,api,retention,erase,artifact,sandbox,connection,volumeplugin,merge,transcript,operation,fs,snapshot,diff,fill,scan,runner,bisect,store,mount,external,tree,journal,blobtest,cas,catalog,audit,records,cluster,integration,bench,s3test,mcpserver}/*.go", "!**/objects/*_test.go"]
           deny:
             - pkg: github.com/loamfs/loam/client
-            - pkg: github.com/loamfs/loam/policy
+            - pkg: github.com/loamfs/loam/internal/policy
             - pkg: github.com/loamfs/loam/internal/keys
             - pkg: github.com/loamfs/loam/internal/ref
             - pkg: github.com/loamfs/loam/internal/supervisor

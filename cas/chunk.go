@@ -21,7 +21,7 @@ var idleChunkers sync.Pool
 
 // Split cuts a stream where its content says, so that an insertion moves only
 // the cuts near it. A chunk is valid only during the call.
-func Split(stream io.Reader, visit func(chunk []byte) error) error {
+func (*Writer) Split(stream io.Reader, visit func(chunk []byte) error) error {
 	chunker, ok := idleChunkers.Get().(*chunkers.Chunker)
 	if !ok {
 		sizes := &chunkers.ChunkerOpts{MinSize: MinChunk, NormalSize: normalChunk, MaxSize: maxChunk}

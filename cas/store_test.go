@@ -109,7 +109,7 @@ func TestStoringADamagedBlobAgainHealsIt(t *testing.T) {
 
 func TestAnInsertionMovesOnlyTheCutsNearIt(t *testing.T) {
 	split := func(data []byte) (chunks []string) {
-		must(t, cas.Split(bytes.NewReader(data), func(chunk []byte) error {
+		must(t, new(cas.Writer).Split(bytes.NewReader(data), func(chunk []byte) error {
 			chunks = append(chunks, string(chunk))
 			return nil
 		}))

@@ -51,7 +51,7 @@ func TestCollectionSurvivesAFaultAtAnyStep(t *testing.T) {
 		f, room := &fixture{T: t, home: t.TempDir()}, new(atomic.Int64)
 		open := func(device *simdisk.Disk) {
 			var err error
-			f.Library, err = Open(f.home, Options{Log: slog.New(slog.DiscardHandler), Device: cramped{device, room}})
+			f.Library, err = Open(disk.On(cramped{device, room}, f.home), Options{Log: slog.New(slog.DiscardHandler)})
 			f.must(err)
 		}
 		device := simdisk.New(f.home, uint64(step))
@@ -86,7 +86,7 @@ func TestAFullDiskOpensReadsRemovesAndCollects(t *testing.T) {
 	}
 	defer func() { _ = syscall.Unmount(f.home, syscall.MNT_DETACH) }()
 	var err error
-	f.Library, err = Open(f.home, Options{Log: slog.New(slog.DiscardHandler)})
+	f.Library, err = Open(disk.At(f.home), Options{Log: slog.New(slog.DiscardHandler)})
 	f.must(err)
 	f.interleave(pairs + 1)
 	f.want(os.WriteFile(filepath.Join(f.home, "filler"), make([]byte, 64<<20), 0o600), syscall.ENOSPC)

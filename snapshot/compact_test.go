@@ -111,7 +111,7 @@ func TestARemovalIsRememberedWhileItsStreamIsLeft(t *testing.T) {
 
 func (f *fixture) openOn(device disk.Device) {
 	var err error
-	f.Library, err = Open(f.home, Options{Log: slog.New(slog.DiscardHandler), Device: device})
+	f.Library, err = Open(disk.On(device, f.home), Options{Log: slog.New(slog.DiscardHandler)})
 	f.must(err)
 }
 

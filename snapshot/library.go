@@ -29,8 +29,6 @@ type Options struct {
 	Log *slog.Logger
 	// UserQuota and TenantQuota bound the bytes in an owner's live volumes. Zero is no bound.
 	UserQuota, TenantQuota int64
-	// Device, if not nil, holds everything but the lock and the index.
-	Device disk.Device
 	// Remote names the bucket, unless the home remembers it or has none. CacheBytes bounds what is kept of it.
 	Remote     cluster.Config
 	CacheBytes int64
@@ -73,13 +71,13 @@ type Library struct {
 	ledgers sync.Map // by owner
 }
 
-// Open opens a home's store, which it makes if need be.
-func Open(home string, options Options) (*Library, error) {
+// Open opens a home's store, which it makes if need be. The lock and the index are on the real disk, whatever the device.
+func Open(home disk.Dir, options Options) (*Library, error) {
 	if options.Log == nil {
 		options.Log = slog.Default()
 	}
 	l := &Library{
-		options: options, home: disk.On(options.Device, home), upkeep: make(chan struct{}, 1), suspicion: make(chan struct{}, 1),
+		options: options, home: home, upkeep: make(chan struct{}, 1), suspicion: make(chan struct{}, 1),
 		accounts: map[keys.Owner]*store.Account{}, histories: map[ID]*History{},
 	}
 	if err := l.open(l.home); err != nil {

@@ -16,6 +16,7 @@ import (
 	"testing"
 
 	"github.com/loamfs/loam/internal/blobtest"
+	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/store"
 )
@@ -32,7 +33,7 @@ func newFixture(t *testing.T, options Options) *fixture {
 	f := &fixture{T: t, home: t.TempDir()}
 	options.Log = slog.New(slog.DiscardHandler)
 	var err error
-	f.Library, err = Open(f.home, options)
+	f.Library, err = Open(disk.At(f.home), options)
 	f.must(err)
 	t.Cleanup(func() { f.must(f.Close()) })
 	return f
@@ -62,7 +63,7 @@ func (f *fixture) reopen(remove ...string) {
 		}
 	}
 	var err error
-	f.Library, err = Open(f.home, f.options)
+	f.Library, err = Open(disk.At(f.home), f.options)
 	f.must(err)
 }
 

@@ -116,5 +116,5 @@ func (r *run) chunk(out *cas.Writer) error {
 	for i, piece := range r.pieces {
 		readers[i] = bytes.NewReader(piece.data)
 	}
-	return cas.Split(io.MultiReader(readers...), add)
+	return out.Split(io.MultiReader(readers...), add)
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/mount"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
-	"github.com/loamfs/loam/policy"
 )
 
 // secretReadLimit stops the reading of an endless file. It is above any secret that is accepted.

@@ -17,9 +17,9 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/sandbox"
-	"github.com/loamfs/loam/policy"
 )
 
 var filesRows = map[string]row{

@@ -14,12 +14,13 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
+	"github.com/loamfs/loam/internal/disk"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/retention"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/internal/supervisor"
 	"github.com/loamfs/loam/internal/unixsock"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 
@@ -62,7 +63,7 @@ func newFixture(t *testing.T, adjust func(*policy.Policy)) *fixture {
 		adjust(rules)
 	}
 	log := slog.New(slog.DiscardHandler)
-	library := must(snapshot.Open(t.TempDir(), snapshot.Options{Log: log}))
+	library := must(snapshot.Open(disk.At(t.TempDir()), snapshot.Options{Log: log}))
 	sandboxes := sandbox.New(sandbox.Config{Log: log, Policy: rules, Library: library})
 	f := &fixture{t: t, process: &countingProcess{}}
 	artifacts := artifact.NewStore(library, sandboxes)

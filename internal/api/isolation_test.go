@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/loamfs/loam/client"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 )
 
 // A row says how to aim one operation at a ref ($REF), a path ($PATH), a user

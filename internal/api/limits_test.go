@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/unixsock"
-	"github.com/loamfs/loam/policy"
 )
 
 var logSelf = rawRequest{method: http.MethodGet, target: "/v1/snapshots?ref=self"}

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/loamfs/loam/client"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 )
 
 func recorded(t *testing.T, c *client.Client, filter client.AuditFilter) (records []client.AuditRecord) {

@@ -12,7 +12,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/loamfs/loam/client"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 )
 
 func outputs(count int) (entries []policy.Entry) {

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/loamfs/loam/internal/fault"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 )
 
 const (

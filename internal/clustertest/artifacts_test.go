@@ -10,7 +10,7 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
 	"github.com/loamfs/loam/internal/fault"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 )
 
 func TestTurnsOfAnOutageArePromotedInOrder(t *testing.T) {

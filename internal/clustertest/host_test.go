@@ -14,12 +14,13 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
 	"github.com/loamfs/loam/internal/cluster"
+	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fill"
 	"github.com/loamfs/loam/internal/objects"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/retention"
 	"github.com/loamfs/loam/internal/sandbox"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )
@@ -89,7 +90,7 @@ func (h *host) start() error {
 
 func (h *host) open(remote cluster.Config) (err error) {
 	log := slog.New(slog.DiscardHandler)
-	if h.library, err = snapshot.Open(h.home, snapshot.Options{Log: log, Remote: remote}); err != nil {
+	if h.library, err = snapshot.Open(disk.At(h.home), snapshot.Options{Log: log, Remote: remote}); err != nil {
 		return err
 	}
 	h.sandboxes = sandbox.New(sandbox.Config{Log: log, Policy: policy.Default(), Library: h.library})

@@ -11,10 +11,11 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/api"
 	"github.com/loamfs/loam/internal/artifact"
+	"github.com/loamfs/loam/internal/disk"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/retention"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/internal/simdisk"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )
@@ -38,7 +39,7 @@ func (unsupervised) Answered() {}
 func startDaemon(home string, device *simdisk.Disk) (*daemon, error) {
 	log, rules := slog.New(slog.DiscardHandler), policy.Default()
 	rules.Retention.KeepLast, rules.Retention.Artifacts = keptSnapshots, policy.Rule{KeepLast: 1, KeepWithin: rules.Retention.KeepWithin}
-	library, err := snapshot.Open(home, snapshot.Options{Log: log, Device: device})
+	library, err := snapshot.Open(disk.On(device, home), snapshot.Options{Log: log})
 	if err != nil {
 		return nil, err
 	}

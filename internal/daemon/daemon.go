@@ -16,8 +16,8 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/supervisor"
-	"github.com/loamfs/loam/policy"
 )
 
 // Names of the supervisor's sockets.

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/loamfs/loam/internal/disk"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 )
 
 // policyNote is the file in the home that holds the last path given with --policy.

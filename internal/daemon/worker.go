@@ -17,13 +17,14 @@ import (
 	"github.com/loamfs/loam/internal/artifact"
 	"github.com/loamfs/loam/internal/cluster"
 	"github.com/loamfs/loam/internal/connection"
+	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/mount"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/retention"
 	"github.com/loamfs/loam/internal/runner"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/internal/supervisor"
 	"github.com/loamfs/loam/internal/volumeplugin"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 
@@ -103,7 +104,7 @@ func (w *worker) start() error {
 	if err != nil {
 		return err
 	}
-	if w.library, err = snapshot.Open(home, snapshot.Options{Log: w.log, Purging: w.options.scrubLog, UserQuota: rules.UserQuota, TenantQuota: rules.TenantQuota,
+	if w.library, err = snapshot.Open(disk.At(home), snapshot.Options{Log: w.log, Purging: w.options.scrubLog, UserQuota: rules.UserQuota, TenantQuota: rules.TenantQuota,
 		Remote: cluster.Config{URL: w.options.Remote, KeyFile: w.options.KeyFile, Resume: len(held) > 0}, CacheBytes: w.options.CacheBytes}); err != nil {
 		return err
 	}

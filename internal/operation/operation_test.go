@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/snapshot"
 )
@@ -22,7 +23,7 @@ func named(name string) snapshot.Name {
 }
 
 func newLibrary(t *testing.T) *snapshot.Library {
-	library := must(snapshot.Open(t.TempDir(), snapshot.Options{Log: slog.New(slog.DiscardHandler)}))
+	library := must(snapshot.Open(disk.At(t.TempDir()), snapshot.Options{Log: slog.New(slog.DiscardHandler)}))
 	t.Cleanup(func() { must(0, library.Close()) })
 	return library
 }

@@ -14,10 +14,11 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
+	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fill"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/sandbox"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 
@@ -58,7 +59,7 @@ func wantEqual[T any](t *testing.T, what string, got, want T) {
 
 func newFixture(t *testing.T, rules string) *fixture {
 	f := &fixture{t: t, Config: Config{Log: slog.New(slog.DiscardHandler)}}
-	f.Library = must(snapshot.Open(t.TempDir(), snapshot.Options{Log: f.Log}))
+	f.Library = must(snapshot.Open(disk.At(t.TempDir()), snapshot.Options{Log: f.Log}))
 	f.Sandboxes = sandbox.New(sandbox.Config{Log: f.Log, Policy: must(policy.Parse("policy.toml", []byte(rules))), Library: f.Library})
 	f.Artifacts = artifact.NewStore(f.Library, f.Sandboxes)
 	f.restartKeeper()

@@ -13,8 +13,8 @@ import (
 	"github.com/loamfs/loam/internal/artifact"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/operation"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/sandbox"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 

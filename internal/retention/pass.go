@@ -12,8 +12,8 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/audit"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/sandbox"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/sandbox"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 

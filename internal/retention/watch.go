@@ -11,7 +11,7 @@ import (
 
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 )
 
 // The watch's file is the header, and then for each spell, little-endian:

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/loamfs/loam/client"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )

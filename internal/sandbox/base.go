@@ -10,7 +10,7 @@ import (
 	"github.com/loamfs/loam/internal/diff"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/merge"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )

@@ -14,7 +14,7 @@ import (
 	"github.com/loamfs/loam/internal/connection"
 	"github.com/loamfs/loam/internal/external"
 	"github.com/loamfs/loam/internal/objects"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 

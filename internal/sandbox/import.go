@@ -14,8 +14,8 @@ import (
 	"github.com/loamfs/loam/internal/archive"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/fill"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )

@@ -13,8 +13,8 @@ import (
 	"github.com/loamfs/loam/internal/connection"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/mount"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/loamfs/loam/internal/diff"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/merge"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )

@@ -15,9 +15,9 @@ import (
 	"github.com/loamfs/loam/internal/external"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/mount"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/supervisor"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )

@@ -7,7 +7,7 @@ import (
 	"syscall"
 
 	"github.com/loamfs/loam/internal/fault"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/store"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/loamfs/loam/internal/fault"
-	"github.com/loamfs/loam/policy"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 

@@ -9,9 +9,9 @@ import (
 	"syscall"
 
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/transcript"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
-	"github.com/loamfs/loam/policy"
 	"github.com/loamfs/loam/snapshot"
 )
 

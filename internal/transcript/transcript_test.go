@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
@@ -27,7 +28,7 @@ func must[T any](value T, err error) T {
 }
 
 func newTranscript(t *testing.T) (*snapshot.History, *store.Volume) {
-	library := must(snapshot.Open(t.TempDir(), snapshot.Options{Log: slog.New(slog.DiscardHandler)}))
+	library := must(snapshot.Open(disk.At(t.TempDir()), snapshot.Options{Log: slog.New(slog.DiscardHandler)}))
 	name := snapshot.Name{Tenant: "acme", Kind: snapshot.Sandbox, Name: "demo"}
 	must(0, library.Create(snapshot.Spec{Name: name, User: "ann"}))
 	h := must(library.Acquire(name))

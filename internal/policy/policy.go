@@ -1,8 +1,6 @@
 // Package policy reads the files that configure Loam (the policy, manifests and
 // config.toml) and answers what they allow. Its decisions touch neither disk
 // nor network.
-//
-// It is not a public API: use package client.
 package policy
 
 import (

@@ -8,7 +8,7 @@ import (
 )
 
 func TestTheManualsExamplesAreAccepted(t *testing.T) {
-	manual, err := os.ReadFile("../docs/policy.md")
+	manual, err := os.ReadFile("../../docs/policy.md")
 	if err != nil {
 		t.Fatal(err)
 	}
