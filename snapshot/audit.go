@@ -4,12 +4,8 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/audit"
 	"github.com/loamfs/loam/internal/cluster"
-	"github.com/loamfs/loam/internal/keys"
 	"github.com/loamfs/loam/internal/ref"
 )
-
-// ReasonRequest marks a snapshot that was asked for as such.
-const ReasonRequest = "request"
 
 func (l *Library) openAudit() (err error) {
 	var remote *cluster.Cluster
@@ -24,32 +20,6 @@ func (l *Library) openAudit() (err error) {
 
 // Audit returns the record of who did what.
 func (l *Library) Audit() *audit.Log { return l.audit }
-
-// Room returns about how many more bytes the home's disk takes.
-func (l *Library) Room() int64 { return l.home.Room() }
-
-// Owner returns whose an id is that starts with the owner's, as a history's does; or zero.
-func (id ID) Owner() keys.Owner {
-	_, owner, _ := id.stream()
-	return owner
-}
-
-// LastSeen returns a tenant's ledger without asking the bucket, or nil.
-func (l *Library) LastSeen(tenant string) *Ledger {
-	if key := l.ring.Known(tenant, ""); key != nil {
-		return l.ledgerOf(key)
-	}
-	return nil
-}
-
-// LastSeenID is Find, and does not ask the bucket. It returns "" for none.
-func (l *Library) LastSeenID(name Name) (id ID) {
-	if ledger := l.LastSeen(name.Tenant); ledger != nil {
-		group, key := l.filing(name)
-		_, _ = ledger.Get(tableName, group, key, &id) // Whoever needs the history meets any failure again.
-	}
-	return id
-}
 
 // auditSnapshot records a snapshot that came of other work, and the one whose place it took. The API records the rest.
 func (h *History) auditSnapshot(request Request, made, evicted *Snapshot) {

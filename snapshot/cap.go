@@ -80,7 +80,7 @@ func (h *History) dropCompanion(link Link) error {
 	if err != nil {
 		return err
 	}
-	return shared.RemoveSnapshot(companion.ID)
+	return shared.RemoveSnapshot(companion.ID, "")
 }
 
 // Pin keeps a snapshot from going with the capped one that caused it, because something else now depends on it.

@@ -49,11 +49,11 @@ type Part string
 
 // What damage can touch.
 const (
-	PartFiles    Part = "files"      // of the live state or of a snapshot
-	PartUnsealed Part = "unsealed"   // recent changes to the volumes at the paths
-	PartBase     Part = "fork point" // what merges and diffs start from
-	PartRecords  Part = "records"    // everything
-	PartFact     Part = "fact"       // a state that a ledger holds
+	partFiles    Part = "files"      // of the live state or of a snapshot
+	partUnsealed Part = "unsealed"   // recent changes to the volumes at the paths
+	partBase     Part = "fork point" // what merges and diffs start from
+	partRecords  Part = "records"    // everything
+	partFact     Part = "fact"       // a state that a ledger holds
 )
 
 // Touched is something that damage has reached.
@@ -160,7 +160,7 @@ func (in *inspection) holding(held *holding) error {
 			return nil
 		}
 		in.problem(in.library.index.Path(held.stream), held.failure, remedyRecords)
-		in.touch(owner, PartRecords, store.Damage{})
+		in.touch(owner, partRecords, store.Damage{})
 		return nil
 	}
 	if held.history != nil {
@@ -175,7 +175,7 @@ func (in *inspection) holding(held *holding) error {
 		roots, err = cas.RefsIn(values[i])
 		for _, root := range roots {
 			if owner.Fact = values[i]; in.root(root) != nil && held.history == nil {
-				in.touch(owner, PartFact, store.Damage{})
+				in.touch(owner, partFact, store.Damage{})
 			}
 		}
 	}
@@ -185,22 +185,22 @@ func (in *inspection) holding(held *holding) error {
 func (in *inspection) history(held *holding, owner Touched) error {
 	snapshots, err := held.snapshots()
 	in.Histories, in.Snapshots = in.Histories+1, in.Snapshots+len(snapshots)
-	in.volumes(owner, PartFiles, held.head.Info.Volumes)
+	in.volumes(owner, partFiles, held.head.Info.Volumes)
 	for _, route := range slices.Sorted(maps.Keys(held.journals)) {
 		named := held.journals[route]
 		if named.failure != nil {
 			in.problem(in.library.journals.Path(""), named.failure, remedyJournal)
 		}
 		if named.failure != nil || slices.ContainsFunc(named.chunks, func(chunk cas.Ref) bool { return !in.audit.Sound(chunk) }) {
-			in.touch(owner, PartUnsealed, store.Damage{Paths: []string{route}})
+			in.touch(owner, partUnsealed, store.Damage{Paths: []string{route}})
 		}
 	}
 	if point := held.head.Descent.ForkPoint; point != nil {
-		in.volumes(owner, PartBase, point.Volumes)
+		in.volumes(owner, partBase, point.Volumes)
 	}
 	for _, s := range snapshots {
 		owner.Snapshot = cmp.Or(s.Name, string(s.ID))
-		in.volumes(owner, PartFiles, s.Volumes)
+		in.volumes(owner, partFiles, s.Volumes)
 	}
 	return err
 }

@@ -168,16 +168,6 @@ func (c *collection) markRoots(ctx context.Context, roots []cas.Ref) error {
 	return nil
 }
 
-// snapshots returns a history's snapshots, oldest first.
-func (held *holding) snapshots() (all []Snapshot, err error) {
-	for fact := range held.facts.Group(tableSnapshot, "") {
-		all = append(all, Snapshot{})
-		err = cmp.Or(err, catalog.Unmarshal(fact.Value, &all[len(all)-1]))
-	}
-	slices.SortFunc(all, func(a, b Snapshot) int { return cmp.Compare(a.Number, b.Number) })
-	return all, err
-}
-
 // noteExpired prepares to forget old receipts. That takes a record, so it waits until the sweep has made room.
 func (c *collection) noteExpired(held *holding) {
 	const perRecord = 10_000

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -194,86 +193,6 @@ func (p *pass) markPublished(ctx context.Context, h *History) error {
 	return nil
 }
 
-// dropPacks carries out a first pass's plans, and leaves in their place what was done.
-func (p *pass) dropPacks(ctx context.Context) error {
-	l, collector := p.library, randomID()
-	var wanted []*keys.Key
-	for key, plan := range p.plans {
-		if len(plan.Steps) > 0 && p.busy[key] == "" {
-			wanted, p.plans[key] = append(wanted, key), plan.Spare(nil)
-		}
-	}
-	if len(wanted) == 0 {
-		return nil
-	}
-	l.remote.collector.Store(&collector)
-	defer l.remote.collector.Store(nil)
-	defer func() { // Whoever next publishes ends any that stays.
-		_ = inParallel(wanted, func(key *keys.Key) error { return l.endLease(key, collector) })
-	}()
-	leased, err := l.leaseAll(wanted, collector)
-	if err != nil {
-		return err
-	}
-	second, err := l.look(ctx, p.grace, leased)
-	defer second.sweep.End()
-	if err != nil {
-		return fmt.Errorf("nothing was freed: %w", err)
-	}
-	var damage error
-	for _, key := range wanted {
-		if p.busy[key] = second.busy[key]; p.busy[key] != "" {
-			continue
-		}
-		plan := second.plans[key]
-		ready, unmoved, err := second.sweep.Evacuate(ctx, key, plan)
-		if damage = cmp.Or(damage, unmoved); err == nil && len(ready) > 0 {
-			err = l.commitLease(key, collector, ready)
-		}
-		if errors.Is(err, errInterrupted) {
-			p.busy[key] = err.Error()
-			continue
-		}
-		if err == nil {
-			err = second.sweep.Drop(ctx, key, ready)
-		}
-		if err != nil {
-			return err
-		}
-		p.plans[key] = plan.Spare(ready)
-	}
-	return damage
-}
-
-func (l *Library) leaseAll(owners []*keys.Key, collector ID) (map[*keys.Key]uint64, error) {
-	var adding sync.Mutex
-	leased := map[*keys.Key]uint64{}
-	err := inParallel(owners, func(key *keys.Key) error {
-		number, err := l.takeLease(key, collector)
-		adding.Lock()
-		defer adding.Unlock()
-		leased[key] = number
-		return err
-	})
-	// A user who comes later has no history until a birth, which meets the lease.
-	if err := cmp.Or(err, l.ring.FetchAll()); err != nil {
-		return nil, err
-	}
-	notices := map[*keys.Key]map[*keys.Key]uint64{}
-	for _, user := range l.ring.All() {
-		tenant := l.ring.TenantOf(user)
-		for to, of := range map[*keys.Key]*keys.Key{user: tenant, tenant: user} {
-			if to != of && leased[of] > 0 {
-				if notices[to] == nil {
-					notices[to] = map[*keys.Key]uint64{}
-				}
-				notices[to][of] = leased[of]
-			}
-		}
-	}
-	return leased, inParallel(slices.Collect(maps.Keys(notices)), func(to *keys.Key) error { return l.giveNotice(to, notices[to]) })
-}
-
 func (p *pass) describe() Collected {
 	result := Collected{LogicalBytes: p.logical}
 	for key, plan := range p.plans {
@@ -287,42 +206,4 @@ func (p *pass) describe() Collected {
 	result.BucketBytes = result.Bytes
 	slices.SortFunc(result.Skipped, func(a, b Skipped) int { return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.User, b.User)) })
 	return result
-}
-
-// dropRecords deletes what removed histories have left besides blobs, and returns the size of their streams.
-func (p *pass) dropRecords(ctx context.Context, dryRun bool) (bytes int64, err error) {
-	l := p.library
-	streams, err := l.remote.Streams(ctx)
-	for name, written := range streams {
-		_, owner, malformed := ID(name).stream()
-		key := l.ring.Numbered(owner)
-		if malformed != nil || key == nil || !p.isRemoved(key, ID(name)) || p.grace > 0 && time.Since(written) < p.grace {
-			continue
-		}
-		freed, err := l.remote.Stream(key, name).Delete(ctx, dryRun)
-		if bytes += freed; err != nil {
-			return bytes, err
-		}
-	}
-	if dryRun || err != nil {
-		return bytes, err
-	}
-	for stream, key := range p.left.streams {
-		if !l.isOpen(ID(stream.String())) {
-			err = cmp.Or(err, l.index.Discard(key, stream))
-		}
-	}
-	err = cmp.Or(err, inParallel(slices.Collect(maps.Keys(p.plans)), func(key *keys.Key) error { return l.blobs.DropReads(ctx, key, p.volumes[key]) }))
-	return bytes, cmp.Or(err, p.forgetExpired())
-}
-
-func (p *pass) isRemoved(key *keys.Key, id ID) bool {
-	tenant, seen := p.tenants[key.Tenant]
-	return seen && tenant.Deleted(tableBirth, "", string(id))
-}
-
-func (l *Library) isOpen(id ID) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.histories[id] != nil
 }

@@ -8,8 +8,7 @@ const tableDisposable = "history disposable" // by id: the id
 // Disposables describes this host's disposable histories, and perhaps a few others.
 // What cannot be read does not hide the rest.
 func (l *Library) Disposables() (all []Info, err error) {
-	tenants, err := l.Tenants()
-	for _, tenant := range tenants {
+	for _, tenant := range l.Tenants() {
 		infos, failure := l.disposablesOf(tenant)
 		all, err = append(all, infos...), cmp.Or(err, failure)
 	}

@@ -137,16 +137,3 @@ func (h *editedHistory) install() {
 		v.replacement.Install()
 	}
 }
-
-// Clean returns a live state as a snapshot would hold it: without excluded and unlinked files.
-func (l *Library) Clean(live store.State) (clean store.State, err error) {
-	key, err := l.ring.Of(live.Root.Owner())
-	if err != nil {
-		return clean, err
-	}
-	err = l.writing(key, func(out *cas.Writer) (err error) {
-		clean, _, err = l.store.Clean(out, live)
-		return err
-	})
-	return clean, err
-}

@@ -12,7 +12,6 @@ import (
 
 	"github.com/loamfs/loam/internal/catalog"
 	"github.com/loamfs/loam/internal/cluster"
-	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/fault"
 )
 
@@ -58,12 +57,6 @@ func (l *Library) BeginExpiry() (end func(), err error) {
 		snapshots()
 	}, nil
 }
-
-// Commits grows with every record of any history that this process writes.
-func (l *Library) Commits() uint64 { return l.commits.Load() }
-
-// Home returns the home's directory.
-func (l *Library) Home() disk.Dir { return l.home }
 
 // Standings visits a tenant's histories, one at a time, with their snapshots, newest first.
 // It fails if any cannot be read as the bucket has it now, since that one may need any other's snapshots.
@@ -275,14 +268,4 @@ func (h *History) markExpiring(of *Standing) error {
 	err := cmp.Or(h.checkOpenLocked(), h.checkUnusedLocked(of))
 	h.expiring = err == nil
 	return err
-}
-
-// LedgersOf returns the ledgers of a tenant and of its users.
-func (l *Library) LedgersOf(tenant string) (ledgers []*Ledger) {
-	for _, key := range l.ring.All() {
-		if key.Tenant == tenant {
-			ledgers = append(ledgers, l.current(key))
-		}
-	}
-	return ledgers
 }

@@ -31,3 +31,32 @@ func (l *Library) ExtractAll(from, to *Ledger, parts []Subtree) ([]store.State, 
 		return err
 	})
 }
+
+// Extract returns a directory of a state as a volume of its own, or a volume
+// with one file as "content". It shares every chunk, and leaves out excluded files.
+func (l *Library) Extract(state store.State, path string) (extracted store.State, err error) {
+	key, err := l.ring.Of(state.Root.Owner())
+	if err != nil {
+		return extracted, err
+	}
+	err = l.writing(key, func(out *cas.Writer) error {
+		if state, _, err = l.store.Clean(out, state); err == nil {
+			extracted, err = l.store.Extract(out, state, path)
+		}
+		return err
+	})
+	return extracted, err
+}
+
+// Clean returns a live state as a snapshot would hold it: without excluded and unlinked files.
+func (l *Library) Clean(live store.State) (clean store.State, err error) {
+	key, err := l.ring.Of(live.Root.Owner())
+	if err != nil {
+		return clean, err
+	}
+	err = l.writing(key, func(out *cas.Writer) (err error) {
+		clean, _, err = l.store.Clean(out, live)
+		return err
+	})
+	return clean, err
+}

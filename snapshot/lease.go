@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/loamfs/loam/cas"
@@ -159,4 +161,33 @@ func (l *Library) interrupt(key *keys.Key) error {
 		}
 		return nil
 	})
+}
+
+func (l *Library) leaseAll(owners []*keys.Key, collector ID) (map[*keys.Key]uint64, error) {
+	var adding sync.Mutex
+	leased := map[*keys.Key]uint64{}
+	err := inParallel(owners, func(key *keys.Key) error {
+		number, err := l.takeLease(key, collector)
+		adding.Lock()
+		defer adding.Unlock()
+		leased[key] = number
+		return err
+	})
+	// A user who comes later has no history until a birth, which meets the lease.
+	if err := cmp.Or(err, l.ring.FetchAll()); err != nil {
+		return nil, err
+	}
+	notices := map[*keys.Key]map[*keys.Key]uint64{}
+	for _, user := range l.ring.All() {
+		tenant := l.ring.TenantOf(user)
+		for to, of := range map[*keys.Key]*keys.Key{user: tenant, tenant: user} {
+			if to != of && leased[of] > 0 {
+				if notices[to] == nil {
+					notices[to] = map[*keys.Key]uint64{}
+				}
+				notices[to][of] = leased[of]
+			}
+		}
+	}
+	return leased, inParallel(slices.Collect(maps.Keys(notices)), func(to *keys.Key) error { return l.giveNotice(to, notices[to]) })
 }

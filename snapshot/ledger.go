@@ -115,5 +115,28 @@ func (l *Library) Fact(history ID, table string, value any) (bool, error) {
 	return h.Get(table, "", "", value)
 }
 
-// Find returns the id of a history, even one whose stream is damaged.
-func (l *Library) Find(name Name) (ID, error) { return l.find(name) }
+// LastSeen returns a tenant's ledger without asking the bucket, or nil.
+func (l *Library) LastSeen(tenant string) *Ledger {
+	if key := l.ring.Known(tenant, ""); key != nil {
+		return l.ledgerOf(key)
+	}
+	return nil
+}
+
+// Ledgers returns the ledger of every user and every tenant.
+func (l *Library) Ledgers() (all []*Ledger) {
+	for _, key := range l.ring.All() {
+		all = append(all, l.ledgerOf(key))
+	}
+	return all
+}
+
+// LedgersOf returns the ledgers of a tenant and of its users.
+func (l *Library) LedgersOf(tenant string) (ledgers []*Ledger) {
+	for _, key := range l.ring.All() {
+		if key.Tenant == tenant {
+			ledgers = append(ledgers, l.current(key))
+		}
+	}
+	return ledgers
+}

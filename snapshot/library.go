@@ -6,7 +6,6 @@ package snapshot
 import (
 	"errors"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -129,12 +128,6 @@ func (l *Library) SealAll() (err error) {
 	return err
 }
 
-func (l *Library) openHistories() []*History {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return slices.Collect(maps.Values(l.histories))
-}
-
 // Close closes the store. What is not sealed stays in the journals.
 func (l *Library) Close() (err error) {
 	if l.remote != nil {
@@ -166,7 +159,7 @@ func (l *Library) Close() (err error) {
 func (l *Library) StoredBytes() int64 { return l.blobs.StoredBytes() }
 
 // Tenants returns the name of every tenant that has stored something.
-func (l *Library) Tenants() ([]string, error) {
+func (l *Library) Tenants() []string {
 	var tenants []string
 	for _, key := range l.ring.All() {
 		if key.User == "" {
@@ -174,23 +167,7 @@ func (l *Library) Tenants() ([]string, error) {
 		}
 	}
 	slices.Sort(tenants)
-	return tenants, nil
-}
-
-// Extract returns a directory of a state as a volume of its own, or a volume
-// with one file as "content". It shares every chunk, and leaves out excluded files.
-func (l *Library) Extract(state store.State, path string) (extracted store.State, err error) {
-	key, err := l.ring.Of(state.Root.Owner())
-	if err != nil {
-		return extracted, err
-	}
-	err = l.writing(key, func(out *cas.Writer) error {
-		if state, _, err = l.store.Clean(out, state); err == nil {
-			extracted, err = l.store.Extract(out, state, path)
-		}
-		return err
-	})
-	return extracted, err
+	return tenants
 }
 
 // writing runs work, and makes the blobs that it wrote durable.
@@ -216,3 +193,12 @@ func (l *Library) adopt(out *cas.Writer, key *keys.Key, state store.State) (stor
 	tenant := l.ring.TenantOf(key)
 	return l.store.Transfer(out, state, func(owner keys.Owner) bool { return owner == key.Owner || owner == tenant.Owner })
 }
+
+// Room returns about how many more bytes the home's disk takes.
+func (l *Library) Room() int64 { return l.home.Room() }
+
+// Home returns the home's directory.
+func (l *Library) Home() disk.Dir { return l.home }
+
+// Commits grows with every record of any history that this process writes.
+func (l *Library) Commits() uint64 { return l.commits.Load() }

@@ -217,7 +217,7 @@ func TestAtTheCapTheOldestAutomaticSnapshotGoes(t *testing.T) {
 	_, err := h.Snapshot(Request{Name: "more", Limit: 3})
 	f.want(err, fault.Refused)
 	f.wantLog(h, third, second, kept)
-	f.must(h.RemoveSnapshot(third.ID))
+	f.must(h.RemoveSnapshot(third.ID, ""))
 	if f.wantLog(h, second, kept); h.Info().Latest != second.ID {
 		t.Fatal("the latest snapshot is a removed one")
 	}

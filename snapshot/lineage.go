@@ -2,14 +2,6 @@ package snapshot
 
 import "github.com/loamfs/loam/internal/keys"
 
-// Ledgers returns the ledger of every user and every tenant.
-func (l *Library) Ledgers() (all []*Ledger) {
-	for _, key := range l.ring.All() {
-		all = append(all, l.ledgerOf(key))
-	}
-	return all
-}
-
 // Lineages returns those of a ledger's owner that have a history. It reads one instant of the
 // tenant's ledger, so a fork whose origin is removed meanwhile cannot hide a lineage, as it could from List.
 func (l *Library) Lineages(of *Ledger) (map[ID]bool, error) {

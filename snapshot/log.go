@@ -17,6 +17,9 @@ const (
 	latest = "latest"
 )
 
+// ReasonRequest marks a snapshot that was asked for as such.
+const ReasonRequest = "request"
+
 // ReasonTurn marks the snapshot that ends an agent's turn, and names the newest such one.
 const ReasonTurn = "turn"
 
@@ -117,11 +120,8 @@ func (h *History) Log() ([]Snapshot, error) {
 	return all, err
 }
 
-// RemoveSnapshot removes one snapshot. Forks of it go on.
-func (h *History) RemoveSnapshot(id ID) error { return h.RemoveSnapshotOnce(id, "") }
-
-// RemoveSnapshotOnce is RemoveSnapshot with a receipt, whose outcome is nil.
-func (h *History) RemoveSnapshotOnce(id ID, once Once) error {
+// RemoveSnapshot removes one snapshot. Forks of it go on. Its receipt has no outcome.
+func (h *History) RemoveSnapshot(id ID, once Once) error {
 	release, err := h.Claim()
 	if err != nil {
 		return err

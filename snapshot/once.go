@@ -69,8 +69,3 @@ func Recall[T any](o Once, from getter) (outcome T, found bool, err error) {
 	found, err = from.Get(tableReceipt, "", key, &noted)
 	return noted.Outcome, found, err
 }
-
-// Get decodes a fact of the history's stream into value and reports whether there is one.
-func (h *History) Get(table, group, key string, value any) (bool, error) {
-	return h.book.Get(table, group, key, value)
-}

@@ -235,3 +235,13 @@ func (held *holding) values() ([][]byte, error) {
 	}
 	return values, err
 }
+
+// snapshots returns a history's snapshots, oldest first.
+func (held *holding) snapshots() (all []Snapshot, err error) {
+	for fact := range held.facts.Group(tableSnapshot, "") {
+		all = append(all, Snapshot{})
+		err = cmp.Or(err, catalog.Unmarshal(fact.Value, &all[len(all)-1]))
+	}
+	slices.SortFunc(all, func(a, b Snapshot) int { return cmp.Compare(a.Number, b.Number) })
+	return all, err
+}

@@ -17,15 +17,6 @@ const (
 	sendInterval = 5 * time.Second
 )
 
-func (h *History) isDirty() bool {
-	for _, v := range *h.volumes.Load() {
-		if v.Durable() && v.Dirty() {
-			return true
-		}
-	}
-	return false
-}
-
 // unsentSince returns about when the oldest change that other hosts cannot get was made, or the zero time.
 func (h *History) unsentSince(now time.Time) (since time.Time) {
 	t, dirty := &h.tenure, h.isDirty()

@@ -126,3 +126,9 @@ type Snapshot struct {
 }
 
 func (s *Snapshot) link() *Link { return &Link{History: s.History, Snapshot: s.ID} }
+
+// Owner returns whose an id is that starts with the owner's, as a history's does; or zero.
+func (id ID) Owner() keys.Owner {
+	_, owner, _ := id.stream()
+	return owner
+}

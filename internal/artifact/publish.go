@@ -10,6 +10,7 @@ import (
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/proof"
+	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/snapshot"
 )
 
@@ -136,4 +137,8 @@ func (p *promotion) count(tx *snapshot.LedgerTx, more int) error {
 
 func errNoRoom(limit int) error {
 	return fault.Refused.Errorf("a sandbox may promote %d artifact versions from inside; promote from the host, or raise max_artifacts in the policy", limit)
+}
+
+func (s *Store) reserve(p producer) error {
+	return s.sandboxes.Reserve(p.tenant, sandbox.Reservation{Sandbox: p.name, History: p.id})
 }

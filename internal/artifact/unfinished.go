@@ -91,11 +91,11 @@ func (s *Store) finishLater(id snapshot.ID, tenant, name string) {
 }
 
 // ResumeQueue queues the turns that an earlier worker may have left. No other host can finish those of a sandbox that this one holds.
-func (s *Store) ResumeQueue() error {
+func (s *Store) ResumeQueue() (err error) {
 	if !s.library.HasRemote() {
 		return nil
 	}
-	tenants, err := s.library.Tenants()
+	tenants := s.library.Tenants()
 	for i := 0; i < len(tenants) && err == nil; i++ {
 		var held []snapshot.Info
 		held, err = s.library.Own(tenants[i])

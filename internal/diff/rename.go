@@ -33,7 +33,7 @@ type renames struct {
 }
 
 // Renames returns, by old path, where files went: to the same inode, else to the same
-// content, else to a text file with at least half of its lines. The last is sought only for wanted paths.
+// content, else to a text file with at least half of its bytes in the same lines. The last is sought only for wanted paths.
 func (t *Trees) Renames(gone, come []store.Pair, wanted func(path string) bool) (map[string]store.Pair, error) {
 	r := renames{t, slices.Clone(gone), slices.Clone(come), map[string]store.Pair{}, map[string]bool{}}
 	r.narrow(func(a store.Attr) bool { return !a.IsDir() })

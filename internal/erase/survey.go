@@ -16,7 +16,7 @@ import (
 	"github.com/loamfs/loam/snapshot"
 )
 
-// maxListed bounds each list of artifacts or exports in a receipt.
+// maxListed bounds the artifacts in a receipt, and the unreached names of each kind.
 const maxListed = 10_000
 
 // The actions of the audit record that hand out a whole tree or an artifact, and those that may copy one without any descent to show it.

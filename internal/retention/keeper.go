@@ -66,9 +66,8 @@ func (k *Keeper) Apply(ctx context.Context, now time.Time, dryRun bool) (Report,
 	}
 	defer end()
 	report, round := Report{Expired: []client.Expired{}, Postponed: []client.Postponed{}, wait: policy.Forever}, k.watch.begin()
-	tenants, err := library.Tenants()
-	whole := err == nil
-	for _, tenant := range tenants {
+	whole := true
+	for _, tenant := range library.Tenants() {
 		p := &pass{Keeper: k, ctx: ctx, now: now, dryRun: dryRun, tenant: tenant, report: &report, round: round}
 		if err := p.run(); err != nil {
 			whole = false
@@ -81,7 +80,7 @@ func (k *Keeper) Apply(ctx context.Context, now time.Time, dryRun bool) (Report,
 	slices.SortStableFunc(report.Expired, func(a, b client.Expired) int {
 		return cmp.Or(cmp.Compare(a.Tenant, b.Tenant), cmp.Compare(a.Ref, b.Ref), cmp.Compare(a.Artifact, b.Artifact))
 	})
-	return report, cmp.Or(ctx.Err(), err)
+	return report, ctx.Err()
 }
 
 // Collect is all of gc: it applies retention, and then frees the space that nothing needs.

@@ -1,16 +1,11 @@
 package sandbox
 
 import (
-	"bytes"
 	"errors"
-	"io"
 	"maps"
 	"path"
 	"slices"
-	"strings"
 	"syscall"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
@@ -19,14 +14,6 @@ import (
 	"github.com/loamfs/loam/snapshot"
 	"github.com/loamfs/loam/store"
 )
-
-// maxDeleted bounds one deletion, for which all of the volume's writers wait.
-const maxDeleted = 250_000
-
-// MaxFileBytes is the size of the largest file that the file API takes or makes.
-const MaxFileBytes = 64 << 20
-
-var errFileTooLarge = fault.Refused.Errorf("the file API writes and edits files of up to %s; use a mount, or \"loam import\"", humanize.IBytes(MaxFileBytes))
 
 // A fileChange is one request of the file API that changes something.
 type fileChange struct {
@@ -43,136 +30,6 @@ type target struct {
 	// mountPoints are where any sandbox that writes to the volume has other routes.
 	mountPoints []string
 	result      client.FileChange
-}
-
-// WriteFile makes a regular file, with the directories above it, or gives one new content.
-func (m *Manager) WriteFile(tenant string, r ref.Ref, req client.WriteFileRequest, once snapshot.Once) (client.FileChange, error) {
-	content, err := io.ReadAll(io.LimitReader(req.Content, MaxFileBytes+1))
-	switch {
-	case err != nil:
-		return client.FileChange{}, fault.Usage.Errorf("the content broke off (%w), so nothing was written; send it again", err)
-	case len(content) > MaxFileBytes:
-		return client.FileChange{}, errFileTooLarge
-	case strings.HasSuffix(req.Path, "/"):
-		return client.FileChange{}, fault.Usage.Errorf("%.300q ends in a slash; name a file", req.Path)
-	}
-	return m.changeFile(tenant, r, once, fileChange{path: req.Path, follow: !req.CreateOnly, makes: true, apply: func(t *target) error {
-		if t.attr.Ino == 0 {
-			if err := t.create(); err != nil {
-				return err
-			}
-		} else if req.CreateOnly {
-			return fault.Conflict.Errorf("%q exists already; edit it, or write it without create_only", t.path)
-		} else if err := t.checkRegular(fault.Usage); err != nil {
-			return err
-		}
-		return t.fill(content)
-	}})
-}
-
-func (t *target) create() error {
-	dir, err := t.volume.MkdirAll(path.Dir(t.inside))
-	if err != nil {
-		return err
-	}
-	t.result.Created = true
-	t.attr.Ino, err = t.volume.Create(store.Request{}, store.Place{Dir: dir, Name: path.Base(t.inside)},
-		store.NewInode{Mode: syscall.S_IFREG | 0o644, UID: store.Owner, GID: store.Owner})
-	return err
-}
-
-// fill keeps the draft's inode, and so the file's mode, owner, extended attributes and other names.
-func (t *target) fill(content []byte) error {
-	if err := t.volume.SetAttr(store.Request{}, t.attr.Ino, store.SetSize, store.Attr{}); err != nil {
-		return err
-	}
-	t.result.Size = int64(len(content))
-	return t.volume.Write(store.Request{}, t.attr.Ino, 0, content, 0)
-}
-
-// EditFile replaces a string in a regular file.
-func (m *Manager) EditFile(tenant string, r ref.Ref, req client.EditFileRequest, once snapshot.Once) (client.FileChange, error) {
-	if req.Old == "" {
-		return client.FileChange{}, fault.Usage.Errorf("the string to replace is empty; give some of the file's text, or write the whole file")
-	}
-	return m.changeFile(tenant, r, once, fileChange{path: req.Path, follow: true, reads: true, apply: func(t *target) error {
-		if err := t.checkRegular(fault.Usage); err != nil {
-			return err
-		}
-		if t.attr.Size > MaxFileBytes {
-			return errFileTooLarge
-		}
-		content := make([]byte, t.attr.Size)
-		if _, err := t.volume.ReadAt(t.attr.Ino, content, 0); err != nil {
-			return err
-		}
-		old := []byte(req.Old)
-		count := bytes.Count(content, old)
-		switch {
-		case count == 0:
-			return fault.Conflict.Errorf("the string to replace is not in %q; read the file again, and copy the text exactly, with its white space", t.path)
-		case !req.All && bytes.Contains(content[bytes.Index(content, old)+1:], old): // Count misses those that overlap.
-			return fault.Conflict.Errorf("the string to replace is in %q %d times; add text around it until it is unique, or replace all", t.path, max(count, 2))
-		case len(content)+count*(len(req.New)-len(old)) > MaxFileBytes:
-			return errFileTooLarge
-		}
-		t.result.Replaced = count
-		return t.fill(bytes.ReplaceAll(content, old, []byte(req.New)))
-	}})
-}
-
-// DeleteFile removes a file, a link or a directory.
-func (m *Manager) DeleteFile(tenant string, r ref.Ref, req client.DeleteFileRequest, once snapshot.Once) (client.FileChange, error) {
-	// With its slash, the name of a link would stand for the directory that it points to.
-	name := req.Path
-	for len(name) > 1 && strings.HasSuffix(name, "/") {
-		name = name[:len(name)-1]
-	}
-	if base := path.Base(name); name != "" && (base == "." || base == "..") {
-		return client.FileChange{}, fault.Usage.Errorf("%.300q ends in %q; name the directory itself", req.Path, base)
-	}
-	return m.changeFile(tenant, r, once, fileChange{path: name, apply: func(t *target) error {
-		below := func(point string) bool { return strings.HasPrefix("/"+point+"/", t.inside+"/") }
-		switch {
-		case t.inside == rootPath || slices.ContainsFunc(t.mountPoints, below):
-			return fault.Refused.Errorf("%q is a route, or has one below it; delete what is inside", t.path)
-		case t.isDir() && t.attr.Size > 0 && !req.Recursive:
-			return fault.Conflict.Errorf("the directory %q is not empty; delete it recursively", t.path)
-		}
-		return t.delete()
-	}})
-}
-
-// delete does not recurse, since a tree can be of any depth.
-func (t *target) delete() error {
-	parent, err := t.volume.Resolve(path.Dir(t.inside), false)
-	type entry struct {
-		at   store.Place
-		attr store.Attr
-	}
-	all := []entry{{store.Place{Dir: parent.Ino, Name: path.Base(t.inside)}, t.attr}}
-	for i := 0; err == nil && i < len(all); i++ {
-		dir := all[i].attr
-		switch {
-		case !dir.IsDir():
-		case int64(len(all))+dir.Size > maxDeleted:
-			return fault.Refused.Errorf("%q holds more than %d files; delete it in parts, or through a mount", t.path, maxDeleted)
-		default:
-			err = t.volume.List(dir.Ino, func(name string, attr store.Attr) bool {
-				all = append(all, entry{store.Place{Dir: dir.Ino, Name: name}, attr})
-				return true
-			})
-		}
-	}
-	for i := len(all) - 1; err == nil && i >= 0; i-- {
-		if e := all[i]; e.attr.IsDir() {
-			err = t.volume.Rmdir(store.Request{}, e.at)
-		} else {
-			err = t.volume.Unlink(store.Request{}, e.at)
-		}
-	}
-	t.result.Deleted = len(all)
-	return err
 }
 
 // changeFile applies a change to the live state that r names, whole or not at all.

@@ -32,9 +32,6 @@ type Removal struct {
 // UseArtifacts must be called before Start.
 func (m *Manager) UseArtifacts(artifacts Artifacts) { m.artifacts = artifacts }
 
-// Policy returns the policy in force.
-func (m *Manager) Policy() *policy.Policy { return m.policy }
-
 // turnPatience is how long a mount waits for a turn's promotions, whose cost the sandbox chooses.
 const turnPatience = 5 * time.Second
 

@@ -48,13 +48,6 @@ func (m *Manager) Create(ctx context.Context, tenant string, open client.OpenReq
 	return m.describeName(name)
 }
 
-// interruptible returns a context that also ends when the daemon stops or restarts.
-func (m *Manager) interruptible(ctx context.Context) (context.Context, func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(m.closing, cancel)
-	return ctx, func() { stop(); cancel() }
-}
-
 // create commits a fresh sandbox, filled, in one record.
 func (m *Manager) create(ctx context.Context, req request) error {
 	if err := m.checkFree(req.tenant, req.ref); err != nil {

@@ -182,29 +182,3 @@ func (l *changeList) add(trees *diff.Trees, scope diff.Scope) error {
 func describeChange(name string, kind diff.Kind) client.Change {
 	return client.Change{Path: name, RawPath: rawBytes(name), Kind: string(kind)}
 }
-
-// changing returns those of a history's snapshots, newest first, that changed anything at or below some paths.
-func (st *state) changing(snaps []snapshot.Snapshot, paths []string) ([]snapshot.Snapshot, error) {
-	routes, err := st.cover(paths)
-	if err != nil {
-		return nil, err
-	}
-	library, changed := st.manager.library, map[snapshot.ID]bool{}
-	for _, r := range routes {
-		before := st.history.ForkPoint()[r.Path]
-		for _, snap := range slices.Backward(snaps) {
-			after, err := st.filesIn(snap, r.Path)
-			if fault.KindOf(err) == fault.NotFound {
-				continue // Its version of a shared route has been removed.
-			}
-			trees := diff.Compare(library.View(before), library.View(after))
-			for i := 0; err == nil && !changed[snap.ID] && i < len(r.tops); i++ {
-				changed[snap.ID], err = trees.AnyChange(r.tops[i])
-			}
-			if before = after; err != nil {
-				return nil, err
-			}
-		}
-	}
-	return slices.DeleteFunc(snaps, func(snap snapshot.Snapshot) bool { return !changed[snap.ID] }), nil
-}

@@ -51,9 +51,6 @@ func (m *Manager) NoteMounts() {
 	}
 }
 
-// Mounted returns the histories of which a volume or a snapshot is mounted on this host.
-func (m *Manager) Mounted() map[snapshot.ID]bool { return m.historiesInUse() }
-
 // RuleOf returns the rule for a history's automatic snapshots. A sandbox's is its workspace's.
 func (m *Manager) RuleOf(name snapshot.Name) policy.Rule {
 	retention := m.policy.Retention

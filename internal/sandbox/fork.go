@@ -253,8 +253,3 @@ func (m *Manager) forkDrive(source *state, r policy.Route, fork, user string) (s
 	return snapshot.Spec{Name: name, User: user, Lineage: drive.Lineage, Origin: &link,
 		Settings: drive.Settings, Volumes: map[string]store.State{rootPath: *p.frozen}}, nil
 }
-
-// link points at the snapshot that st is.
-func (st *state) link() *snapshot.Link {
-	return &snapshot.Link{History: st.info.ID, Snapshot: st.snapshot.ID}
-}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/diff"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
@@ -150,4 +151,30 @@ func hasLabels(snap snapshot.Snapshot, labels map[string]string) bool {
 		}
 	}
 	return true
+}
+
+// changing returns those of a history's snapshots, newest first, that changed anything at or below some paths.
+func (st *state) changing(snaps []snapshot.Snapshot, paths []string) ([]snapshot.Snapshot, error) {
+	routes, err := st.cover(paths)
+	if err != nil {
+		return nil, err
+	}
+	library, changed := st.manager.library, map[snapshot.ID]bool{}
+	for _, r := range routes {
+		before := st.history.ForkPoint()[r.Path]
+		for _, snap := range slices.Backward(snaps) {
+			after, err := st.filesIn(snap, r.Path)
+			if fault.KindOf(err) == fault.NotFound {
+				continue // Its version of a shared route has been removed.
+			}
+			trees := diff.Compare(library.View(before), library.View(after))
+			for i := 0; err == nil && !changed[snap.ID] && i < len(r.tops); i++ {
+				changed[snap.ID], err = trees.AnyChange(r.tops[i])
+			}
+			if before = after; err != nil {
+				return nil, err
+			}
+		}
+	}
+	return slices.DeleteFunc(snaps, func(snap snapshot.Snapshot) bool { return !changed[snap.ID] }), nil
 }

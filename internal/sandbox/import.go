@@ -122,7 +122,7 @@ func (im *importer) add(e *archive.Entry) error {
 
 // keeps reports whether a path is an excluded file of the live volume, which no rewrite replaces.
 func (d *importDraft) keeps(r policy.Route, inside string) bool {
-	if !slices.ContainsFunc(r.Exclude, func(pattern string) bool { matched, _ := path.Match(pattern, path.Base(inside)); return matched }) {
+	if checkExcluded(r, inside) == nil {
 		return false
 	}
 	_, err := d.live.Resolve(inside, false)

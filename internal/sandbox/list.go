@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/loamfs/loam/client"
-	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/snapshot"
 )
 
@@ -20,7 +19,7 @@ func (m *Manager) List(tenant, user string) ([]client.Entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	inUse, measured := m.historiesInUse(), m.library.Measured()
+	inUse, measured := m.Mounted(), m.library.Measured()
 	entries := []client.Entry{}
 	for _, info := range infos {
 		sharedRoute := info.Name.Kind == snapshot.Memories || strings.HasPrefix(info.Name.Name, "/")
@@ -65,8 +64,8 @@ func (m *Manager) liveBytes(info snapshot.Info, sealed int64) (total int64) {
 	return total
 }
 
-// historiesInUse is the set of histories of which a volume or a snapshot is mounted.
-func (m *Manager) historiesInUse() map[snapshot.ID]bool {
+// Mounted returns the histories of which a volume or a snapshot is mounted on this host.
+func (m *Manager) Mounted() map[snapshot.ID]bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	inUse := map[snapshot.ID]bool{}
@@ -79,19 +78,12 @@ func (m *Manager) historiesInUse() map[snapshot.ID]bool {
 	return inUse
 }
 
-func refOf(name snapshot.Name) ref.Ref {
-	if name.Kind == snapshot.Drive {
-		return ref.Ref{Kind: ref.Drive, Name: name.Name}
-	}
-	return ref.Ref{Kind: ref.Sandbox, Name: name.Name}
-}
-
 func (m *Manager) describeName(name snapshot.Name) (client.Entry, error) {
 	info, err := m.library.Stat(name)
 	if err != nil {
 		return client.Entry{}, explainMissing(err, refOf(name))
 	}
-	return describeHistory(info, m.historiesInUse()[info.ID])
+	return describeHistory(info, m.Mounted()[info.ID])
 }
 
 func describeHistory(info snapshot.Info, mounted bool) (client.Entry, error) {

@@ -30,34 +30,6 @@ func explainMissing(err error, r ref.Ref) error {
 	return fault.NotFound.Errorf("no %s %q; \"loam list\" shows what there is", r.Kind, r.Name)
 }
 
-// configure makes the volumes of a history that was just acquired enforce its
-// settings, which it returns. On failure it releases the history.
-func configure(h *snapshot.History) (settings, error) {
-	s, err := applyRules(h)
-	if err != nil {
-		h.Release()
-	}
-	return s, err
-}
-
-func applyRules(h *snapshot.History) (settings, error) {
-	info := h.Info()
-	s, err := decodeSettings(info.Settings)
-	if err != nil {
-		return s, err
-	}
-	for _, r := range s.routes() {
-		if volume := h.Volume(r.Path); volume != nil && isOwn(r) {
-			rules := s.rules(r, info.Name.Kind == snapshot.Sandbox)
-			rules.MountPoints = existingDirs(volume, rules.MountPoints) // For a restore to keep.
-			if err := volume.Configure(rules); err != nil {
-				return s, err
-			}
-		}
-	}
-	return s, nil
-}
-
 // A state is what a ref names, held open.
 type state struct {
 	manager  *Manager
@@ -155,4 +127,35 @@ func (st *state) close() {
 		h.Release()
 	}
 	st.acquired, st.unuse = nil, nil
+}
+
+// openSource opens what is about to be copied.
+func (m *Manager) openSource(tenant string, r ref.Ref) (*state, error) {
+	st, err := m.open(tenant, r)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.checkSetUp(st.info.Name); err != nil {
+		st.close()
+		return nil, err
+	}
+	st.noteUse()
+	return st, nil
+}
+
+// link points at the snapshot that st is.
+func (st *state) link() *snapshot.Link {
+	return &snapshot.Link{History: st.info.ID, Snapshot: st.snapshot.ID}
+}
+
+func refOf(name snapshot.Name) ref.Ref {
+	if name.Kind == snapshot.Drive {
+		return ref.Ref{Kind: ref.Drive, Name: name.Name}
+	}
+	return ref.Ref{Kind: ref.Sandbox, Name: name.Name}
+}
+
+// RefOf words the name of a history as a ref.
+func RefOf(name snapshot.Name) string {
+	return ref.Ref{Kind: ref.Kind(name.Kind), Name: name.Name}.String()
 }

@@ -146,17 +146,19 @@ func (m *Manager) isMounted(name snapshot.Name) bool {
 	return len(m.mountsWhere(func(mt *mounted) bool { return mt.Name == name })) > 0
 }
 
-// orEmpty keeps a list from becoming null in JSON.
-func orEmpty[T any](list []T) []T {
-	if list == nil {
-		return []T{}
-	}
-	return list
-}
-
 // MountCount returns how many sandboxes and snapshots are mounted, for all tenants.
 func (m *Manager) MountCount() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return len(m.mounted)
+}
+
+// Policy returns the policy in force.
+func (m *Manager) Policy() *policy.Policy { return m.policy }
+
+// interruptible returns a context that also ends when the daemon stops or restarts.
+func (m *Manager) interruptible(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(m.closing, cancel)
+	return ctx, func() { stop(); cancel() }
 }

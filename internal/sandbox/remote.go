@@ -51,18 +51,6 @@ func explainUnsent(subject string, err error) error {
 	return err
 }
 
-// discardLater finishes a discard that met an outage, unless the name has come to mean a sandbox that stays.
-func (m *Manager) discardLater(name snapshot.Name) error {
-	info, err := m.library.Stat(name)
-	if err != nil {
-		return err
-	}
-	if s, err := decodeSettings(info.Settings); err == nil && s.disposable() {
-		m.discardUnmounted(name)
-	}
-	return nil
-}
-
 // CheckWait checks how long a request is to wait, before it changes anything.
 func (m *Manager) CheckWait(wait client.Wait) error {
 	if wait == client.WaitRemote && !m.library.HasRemote() {
@@ -125,9 +113,4 @@ func (m *Manager) syncOne(tenant string, r ref.Ref, prefer merge.Side, synced ma
 		synced[h.Info().Name] = true
 		return cmp.Or(h.CheckNotElsewhere(), h.Sync(prefer))
 	})
-}
-
-// RefOf words the name of a history as a ref.
-func RefOf(name snapshot.Name) string {
-	return ref.Ref{Kind: ref.Kind(name.Kind), Name: name.Name}.String()
 }

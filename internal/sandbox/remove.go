@@ -87,7 +87,7 @@ func (m *Manager) remove(tenant string, r ref.Ref, once snapshot.Once) error {
 		return m.removeSnapshot(st, once)
 	}
 	st.close()
-	if m.historiesInUse()[st.info.ID] {
+	if m.Mounted()[st.info.ID] {
 		return fault.Conflict.Errorf("%q is mounted; unmount it first (\"loam status\" shows the mounts)", r)
 	}
 	err = m.library.RemoveOnce(st.info.Name, once, 0)
@@ -145,5 +145,5 @@ func (m *Manager) removeSnapshot(st *state, once snapshot.Once) error {
 	if m.mountOf(st.info.Name, st.snapshot.ID) != nil || len(m.mountsWhere(shows)) > 0 {
 		return fault.Conflict.Errorf("%q is mounted; unmount it first (\"loam status\" shows the mounts)", st.ref)
 	}
-	return st.history.RemoveSnapshotOnce(st.snapshot.ID, once)
+	return st.history.RemoveSnapshot(st.snapshot.ID, once)
 }

@@ -229,11 +229,3 @@ func restoreParents(draft store.Draft, copier *store.Copier, before *store.Volum
 	}
 	return nil
 }
-
-// withRaw returns the strings of a request together with those that are not UTF-8.
-func withRaw(texts []string, raw [][]byte) []string {
-	for _, bytes := range raw {
-		texts = append(texts, string(bytes))
-	}
-	return texts
-}

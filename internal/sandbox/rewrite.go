@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"slices"
-	"unicode/utf8"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
@@ -14,24 +13,6 @@ import (
 const maxNoted = 32
 
 func noted[T any](list []T) []T { return list[:min(len(list), maxNoted)] }
-
-// rawBytes returns what goes beside a string in JSON, which can spell only UTF-8.
-func rawBytes(text string) []byte {
-	if utf8.ValidString(text) {
-		return nil
-	}
-	return []byte(text)
-}
-
-// rawList is rawBytes for a list: the bytes of every item, if any is not UTF-8.
-func rawList(texts []string) (raw [][]byte) {
-	if slices.ContainsFunc(texts, func(text string) bool { return !utf8.ValidString(text) }) {
-		for _, text := range texts {
-			raw = append(raw, []byte(text))
-		}
-	}
-	return raw
-}
 
 // rewrite changes a live state from outside its mounts, with a snapshot that undoes it.
 func (st *state) rewrite(rw snapshot.Rewrite, limits Limits) (result snapshot.Rewritten, err error) {

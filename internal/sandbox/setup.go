@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/loamfs/loam/internal/fault"
-	"github.com/loamfs/loam/internal/ref"
 	"github.com/loamfs/loam/internal/runner"
 	"github.com/loamfs/loam/snapshot"
 )
@@ -42,20 +41,6 @@ func (m *Manager) lockSetUp(name snapshot.Name) (unlock func(), err error) {
 		return nil, err
 	}
 	return m.lock(name)
-}
-
-// openSource opens what is about to be copied.
-func (m *Manager) openSource(tenant string, r ref.Ref) (*state, error) {
-	st, err := m.open(tenant, r)
-	if err != nil {
-		return nil, err
-	}
-	if err := m.checkSetUp(st.info.Name); err != nil {
-		st.close()
-		return nil, err
-	}
-	st.noteUse()
-	return st, nil
 }
 
 // runSetup runs the manifest's setup in a fresh sandbox, which is complete once it succeeds.

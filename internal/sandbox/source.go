@@ -34,7 +34,7 @@ func (s Source) History() *snapshot.History { return s.st.history }
 // Snapshot returns the id of the snapshot that the source shows, or "" while it is live.
 func (s Source) Snapshot() snapshot.ID { return snapshot.ID(s.st.ref.Snapshot) }
 
-// Disposable reports whether the sandbox goes when it is unmounted.
+// Disposable reports whether the sandbox is ephemeral.
 func (s Source) Disposable() bool { return s.st.settings.Ephemeral }
 
 // TranscriptPosition returns how many entries have been appended to the transcript.

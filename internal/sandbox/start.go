@@ -8,7 +8,6 @@ import (
 	"github.com/fxamacker/cbor/v2"
 
 	"github.com/loamfs/loam/internal/supervisor"
-	"github.com/loamfs/loam/snapshot"
 )
 
 // Start takes over the mounts and runs that an earlier worker left in held, and
@@ -130,15 +129,6 @@ func (m *Manager) discardLeftovers() {
 	for _, info := range infos {
 		if s, err := decodeSettings(info.Settings); err == nil && s.disposable() {
 			m.discardUnmounted(info.Name)
-		}
-	}
-}
-
-func (m *Manager) discardUnmounted(name snapshot.Name) {
-	if unlock, err := m.lock(name); err == nil {
-		defer unlock()
-		if !m.isMounted(name) {
-			m.discard(name)
 		}
 	}
 }

@@ -69,7 +69,7 @@ func (m *Manager) isMountOf(mt *mounted, r ref.Ref) bool {
 	return err == nil && snap.ID == mt.Snapshot
 }
 
-// UnmountAll closes the manager unmounts every sandbox, and sends everything to the remote.
+// UnmountAll closes the manager, unmounts every sandbox, and sends everything to the remote.
 func (m *Manager) UnmountAll() error {
 	m.Close()
 	m.stopping.Lock()
@@ -164,5 +164,26 @@ func (m *Manager) discard(name snapshot.Name) {
 		m.library.Queue(fmt.Sprint("discard ", name.Tenant, " ", name), func() error { return m.discardLater(name) })
 	} else if !errors.Is(err, fault.NotFound) {
 		m.log.Warn("remove a disposable sandbox", "code", fault.KindOf(err))
+	}
+}
+
+// discardLater finishes a discard that met an outage, unless the name has come to mean a sandbox that stays.
+func (m *Manager) discardLater(name snapshot.Name) error {
+	info, err := m.library.Stat(name)
+	if err != nil {
+		return err
+	}
+	if s, err := decodeSettings(info.Settings); err == nil && s.disposable() {
+		m.discardUnmounted(name)
+	}
+	return nil
+}
+
+func (m *Manager) discardUnmounted(name snapshot.Name) {
+	if unlock, err := m.lock(name); err == nil {
+		defer unlock()
+		if !m.isMounted(name) {
+			m.discard(name)
+		}
 	}
 }

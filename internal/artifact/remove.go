@@ -12,48 +12,6 @@ import (
 	"github.com/loamfs/loam/snapshot"
 )
 
-// Approve marks a version as approved.
-func (s *Store) Approve(ctx context.Context, c Caller, want client.ArtifactRef) (client.Artifact, error) {
-	if first, found, err := recall[record](s, c, want, scopeOf(want.Name)); found || err != nil {
-		return s.describe(c, &first), err
-	}
-	sh, r, err := s.locate(ctx, c.Tenant, want)
-	if err != nil {
-		return client.Artifact{}, err
-	}
-	err = sh.ledger.Update(func(tx *snapshot.LedgerTx) error {
-		if found, err := tx.Get(recordTable, "", r.Artifact.ID, r); !found || err != nil {
-			return cmp.Or(err, errNoSuchID)
-		}
-		r.Artifact.Approved = true
-		tx.Put(recordTable, "", r.Artifact.ID, r)
-		c.Limits.Once.Note(tx, r.receipt())
-		return nil
-	})
-	return s.describe(c, r), err
-}
-
-// receipt is enough of a record to describe it. It keeps no data alive.
-func (r *record) receipt() record { return record{Artifact: r.Artifact, Source: r.Source} }
-
-// recall looks for a request's outcome on the ledger that has, or had, the artifact that it names.
-func recall[T any](s *Store, c Caller, want client.ArtifactRef, scope client.Scope) (outcome T, found bool, err error) {
-	if c.Limits.Once == "" {
-		return outcome, false, nil
-	}
-	if ledger, err := s.library.OwnerLedger(c.Tenant, snapshot.ID(want.ID)); err == nil {
-		return snapshot.Recall[T](c.Limits.Once, ledger)
-	}
-	if p, err := s.producerOf(c.Tenant, want.Sandbox); err == nil {
-		return snapshot.Recall[T](c.Limits.Once, p.shelf(scope).ledger)
-	}
-	// Removing the last artifact of a removed sandbox frees its name, and notes the outcome there too.
-	if ledger := s.library.FindLedger(c.Tenant, ""); ledger != nil {
-		return snapshot.Recall[T](c.Limits.Once, ledger)
-	}
-	return outcome, false, nil
-}
-
 // Remove removes the version that want gives by number or id, or else all of a name.
 func (s *Store) Remove(ctx context.Context, c Caller, want client.ArtifactRef) (client.RemovedArtifact, error) {
 	if first, found, err := recall[client.RemovedArtifact](s, c, want, scopeOf(want.Name)); found || err != nil {
@@ -130,10 +88,6 @@ func (s *Store) Removing(ctx context.Context, what sandbox.Removal, remove func(
 	return versions, err
 }
 
-func (s *Store) reserve(p producer) error {
-	return s.sandboxes.Reserve(p.tenant, sandbox.Reservation{Sandbox: p.name, History: p.id})
-}
-
 func (p producer) checkUnpinned(what sandbox.Removal) error {
 	for _, ledger := range []*snapshot.Ledger{p.personal, p.shared} {
 		pins, err := ledger.Pins(p.id)
@@ -160,7 +114,7 @@ func (p producer) forget() (versions int, err error) {
 	err = sh.ledger.Update(func(tx *snapshot.LedgerTx) error {
 		versions = 0 // The update may run again.
 		all, err := sh.series()
-		if versions = 0; err != nil {
+		if err != nil {
 			return err
 		}
 		for _, each := range all {
