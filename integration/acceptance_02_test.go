@@ -35,7 +35,7 @@ func TestAcceptance02CrashBetweenArtifactAndTranscript(t *testing.T) {
 	m.start()
 	gap := []string{"email pending", "report.md@1"}
 	wantEqual(t, "unsettled after the crash", m.unsettled("demo"), gap)
-	wantMention(t, m.loam("mount", "demo", dir), "pending operation: email", "newer than the transcript: report.md")
+	wantMention(t, m.loam("mount", "demo", dir), "pending operation: email", "no transcript entry after it: report.md")
 	m.wantTranscript("demo", said("made the draft"))
 	wantEqual(t, "the artifact", m.loam("artifact", "get", "demo", "report.md"), "report")
 	m.loam("artifact", "verify", "demo", "report.md")

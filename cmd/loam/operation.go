@@ -90,7 +90,7 @@ func (p *page) unsettled(u client.Unsettled) {
 		p.linef("pending operation: %s", plain(op.Key))
 	}
 	for _, a := range u.UnrecordedArtifacts[:min(listed, len(u.UnrecordedArtifacts))] {
-		p.linef("artifact newer than the transcript: %s, version %d", plain(a.Name), a.Version)
+		p.linef("artifact with no transcript entry after it: %s, version %d", plain(a.Name), a.Version)
 	}
 	if more := max(0, len(u.PendingOps)-listed) + max(0, len(u.UnrecordedArtifacts)-listed); more > 0 {
 		p.linef("and %d more, which --json lists", more)
