@@ -23,7 +23,7 @@ function defaultHome(): string {
   return join(data && isAbsolute(data) ? data : join(homedir(), '.local/share'), 'loam');
 }
 
-/** The socket that the command line would use. */
+/** The socket that the command line would use on the host. */
 export function defaultSocket(): string {
   return variable('LOAM_SOCKET') ?? join(variable('LOAM_HOME') ?? defaultHome(), 'control.sock');
 }
