@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
@@ -37,43 +36,7 @@ func (in *invocation) selection() client.Selection {
 	return client.Selection{Paths: in.paths(), Exclude: in.StringSlice("exclude"), Gitignore: in.Bool("gitignore")}
 }
 
-// exact returns a string of a reply, whose bytes come beside it if JSON cannot spell them.
-func exact(text string, raw []byte) string {
-	if raw != nil {
-		return string(raw)
-	}
-	return text
-}
-
-// A screen is text for a terminal, or for a pipe.
-type screen struct {
-	strings.Builder
-	terminal, coloured bool
-}
-
-type colour string
-
-const (
-	bold   colour = "1"
-	red    colour = "31"
-	green  colour = "32"
-	yellow colour = "33"
-	cyan   colour = "36"
-)
-
 var kindColours = map[string]colour{"added": green, "modified": yellow, "deleted": red, "renamed": cyan}
-
-func (in *invocation) screen() *screen {
-	terminal := isTerminal(in.stdout)
-	return &screen{terminal: terminal, coloured: terminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"}
-}
-
-func (s *screen) paint(c colour, text string) string {
-	if !s.coloured || c == "" {
-		return text
-	}
-	return "\x1b[" + string(c) + "m" + text + "\x1b[m"
-}
 
 func changeName(c client.Change) string {
 	if c.Kind == "renamed" {
@@ -104,16 +67,6 @@ func (s *screen) stat(changes []client.Change) {
 		fmt.Fprintf(s, " %-*s | %s\n", width, changeName(c), counts)
 	}
 	fmt.Fprintf(s, " %s changed, %s added, %d removed\n", counted(len(changes), "path"), counted(added, "line"), removed)
-}
-
-func counted[N int | int64 | uint64](n N, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	if stem, ok := strings.CutSuffix(noun, "ry"); ok {
-		noun = stem + "rie"
-	}
-	return fmt.Sprint(n, " ", noun, "s")
 }
 
 // patch names what it leaves out first, where git apply passes over it.
@@ -147,9 +100,7 @@ func (s *screen) patch(changes []client.Change) {
 func showDiff(in *invocation, c *client.Client) error {
 	req := client.DiffRequest{To: in.operand(0), Selection: in.selection(), Stat: in.Bool("stat"), Patch: in.Bool("patch")}
 	if len(in.operands) > 1 {
-		if req.From, req.To = in.operand(0), in.operand(1); req.From == "" {
-			return fault.Usage.Errorf("the first REF is empty; name a state, or leave it out")
-		}
+		req.From, req.To = in.operand(0), in.operand(1)
 	}
 	diff, err := c.Diff(in.ctx, req)
 	if err != nil {

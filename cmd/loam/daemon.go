@@ -10,7 +10,6 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/daemon"
-	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
 )
@@ -48,9 +47,7 @@ func serve(in *invocation) error {
 		return err
 	}
 	options.Policy, options.VolumePlugin, options.Group, options.Metrics = rules, plugin, in.String("group"), in.String("metrics")
-	if options.Remote, options.KeyFile = in.String("remote"), keyFile; in.IsSet("remote") && options.Remote == "" {
-		return fault.Usage.Errorf("--remote is empty; write s3://BUCKET/PREFIX, or leave it out")
-	}
+	options.Remote, options.KeyFile = in.String("remote"), keyFile
 	if in.IsSet("cache-size") {
 		if options.CacheBytes, err = policy.ParseSize(in.String("cache-size")); err != nil {
 			return err

@@ -9,15 +9,6 @@ import (
 	"github.com/loamfs/loam/internal/mount"
 )
 
-func setupCommands() []command {
-	return []command{
-		{name: "doctor", summary: "check the host, the home and the bucket, and say how to fix them", example: "loam doctor", action: doctor},
-		{name: "completion", operands: "bash|zsh|fish", summary: "print the script that completes commands, sandboxes and snapshots", example: "loam completion bash", action: printCompletion},
-		{name: "__complete", hidden: true, runsCommand: true, summary: "list what the last word could be, for those scripts", example: "loam __complete -- restore demo@", action: complete},
-		{name: "man", summary: "print the manual page, for man -l -", example: "loam man", action: printManual},
-	}
-}
-
 func doctor(in *invocation) error {
 	if in.socket() == mount.SocketPath {
 		return fault.Refused.Errorf("doctor examines the host; run it outside the sandbox")

@@ -10,7 +10,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/loamfs/loam/client"
-	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/ref"
 )
 
@@ -85,9 +84,6 @@ func fork(in *invocation, c *client.Client) error {
 }
 
 func restore(in *invocation, c *client.Client) error {
-	if in.IsSet("into") && in.String("into") == "" {
-		return fault.Usage.Errorf("--into is empty; name a sandbox, or leave it out to restore in place")
-	}
 	restored, err := c.Restore(in.ctx, client.RestoreRequest{Ref: in.operand(0), Into: in.String("into"), Paths: in.paths(),
 		Memories: in.Bool("memories"), KeepTranscript: in.Bool("keep-transcript")})
 	if err != nil {

@@ -67,3 +67,12 @@ func execute(args []string, stdout, stderr io.Writer) int {
 	}
 	return max(exitCodes[code], 1)
 }
+
+func setupCommands() []command {
+	return []command{
+		{name: "doctor", summary: "check the host, the home and the bucket, and say how to fix them", example: "loam doctor", action: doctor},
+		{name: "completion", operands: "bash|zsh|fish", summary: "print the script that completes commands, sandboxes and snapshots", example: "loam completion bash", action: printCompletion},
+		{name: "__complete", hidden: true, runsCommand: true, summary: "list what the last word could be, for those scripts", example: "loam __complete -- restore demo@", action: complete},
+		{name: "man", summary: "print the manual page, for man -l -", example: "loam man", action: printManual},
+	}
+}

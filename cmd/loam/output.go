@@ -1,6 +1,9 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -141,4 +144,39 @@ func orDash(text string) string {
 		return "-"
 	}
 	return text
+}
+
+// exact returns a string of a reply, whose bytes come beside it if JSON cannot spell them.
+func exact(text string, raw []byte) string {
+	if raw != nil {
+		return string(raw)
+	}
+	return text
+}
+
+func counted[N int | int64 | uint64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	if stem, ok := strings.CutSuffix(noun, "ry"); ok {
+		noun = stem + "rie"
+	}
+	return fmt.Sprint(n, " ", noun, "s")
+}
+
+// printContent writes bytes as they are, or under --json in base64.
+func (in *invocation) printContent(content io.Reader) error {
+	if !in.Bool("json") {
+		_, err := io.Copy(in.stdout, content)
+		return err
+	}
+	out := bufio.NewWriter(in.stdout)
+	_, _ = out.WriteString("{\n  \"base64\": \"") // Flush reports a failure.
+	encoder := base64.NewEncoder(base64.StdEncoding, out)
+	size, err := io.Copy(encoder, content)
+	if err := cmp.Or(err, encoder.Close()); err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "\",\n  \"size\": %d\n}\n", size)
+	return out.Flush()
 }

@@ -3,10 +3,7 @@ package main
 import (
 	"bufio"
 	"encoding/json"
-	"errors"
 	"io"
-	"io/fs"
-	"os"
 	"strconv"
 	"time"
 
@@ -76,24 +73,4 @@ func verifyProof(in *invocation) error {
 			p.provenance(provenance)
 		}
 	})
-}
-
-// readInput calls read with a file, or for "-" with stdin.
-func readInput[T any](path string, read func(io.Reader) (T, error)) (result T, err error) {
-	file := os.Stdin
-	if path != "-" {
-		file, err = os.Open(path)
-	}
-	if err == nil {
-		defer file.Close()
-		result, err = read(file)
-	}
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		kind := fault.Usage
-		if errors.Is(err, fs.ErrNotExist) {
-			kind = fault.NotFound
-		}
-		err = kind.Errorf("cannot read %.300q: %w; check the path", path, cause.Err)
-	}
-	return result, err
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -14,10 +13,8 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/archive"
-	"github.com/loamfs/loam/internal/bisect"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/ref"
-	"github.com/loamfs/loam/internal/runner"
 )
 
 func transferCommands() []command {
@@ -31,12 +28,7 @@ func transferCommands() []command {
 			example: "loam export demo@v1:/workspace app.tar.zst", action: withDaemon(interruptible(exportTree)),
 			flags: []cli.Flag{option("format", "the `FORMAT`: dir, tar, gzip or zstd; by default what DEST's name implies")},
 		},
-		{
-			name: "bisect", operands: "GOOD BAD", runsCommand: true, summary: "find the first snapshot on which a command fails",
-			example: "loam bisect demo@v1 demo -- make test", action: withDaemon(interruptible(bisectHistory)),
-			flags: []cli.Flag{option("image", "run the command in a container of `IMAGE`"), option("runtime", "the container `ENGINE`: podman or docker"),
-				option("user", "the `USER` whose sandboxes try a drive of the tenant")},
-		},
+		bisectCommand(),
 	}
 }
 
@@ -136,45 +128,4 @@ func (in *invocation) unpack(destination string, tar io.Reader) error {
 			p.linef("left out %d privileges, and devices or extended attributes that you cannot make there; a tar file keeps them", done.Lost)
 		}
 	})
-}
-
-func bisectHistory(in *invocation, c *client.Client) error {
-	user, err := in.user()
-	if err != nil {
-		return err
-	}
-	in.mustCleanUp.Store(true)
-	steps, err := c.Steps(in.ctx, client.StepsRequest{Good: in.operand(0), Bad: in.operand(1)})
-	if err != nil {
-		return err
-	}
-	result, err := bisect.Search(steps, func(step client.Step) (status int, err error) {
-		step.User = cmp.Or(user, step.User)
-		err = bisect.OnFork(in.ctx, c, step, awsSettings(), func(fork client.RunStarted) error {
-			spec := specOf(fork)
-			spec.Command, spec.Image, spec.Runtime = in.tail, cmp.Or(in.String("image"), spec.Image), in.String("runtime")
-			if err = runner.Check(spec.Image, spec.Runtime); err == nil {
-				status, err = runner.Unattended(in.ctx, spec, os.Stderr)
-			}
-			return err
-		})
-		if err == nil && !in.Bool("json") {
-			_, err = fmt.Fprintf(in.stdout, "%-7s  %s\n", bisect.VerdictOf(status), describeStep(step.Ref, step.Name))
-		}
-		return status, err
-	})
-	if err != nil {
-		return err
-	}
-	return in.print(result, func(p *page) {
-		p.linef("first bad: %s", describeStep(result.FirstBad, result.Name))
-		p.linef("to see what changed: loam diff %s %s", shellWord(result.LastGood), shellWord(result.FirstBad))
-	})
-}
-
-func describeStep(ref, name string) string {
-	if name == "" {
-		return plain(ref)
-	}
-	return plain(ref) + " (" + name + ")"
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"net"
+	"strings"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/artifact"
@@ -101,4 +102,21 @@ func (c *caller) artifactOwner(text string) (string, error) {
 		err = fault.Usage.Errorf("artifacts belong to a sandbox, not to its snapshots; leave out the @")
 	}
 	return r.Name, err
+}
+
+// optionalRef is ref, and gives the zero Ref for none.
+func (c *caller) optionalRef(text string) (ref.Ref, error) {
+	if text == "" {
+		return ref.Ref{}, nil
+	}
+	return c.ref(text)
+}
+
+// mayFork keeps a sandbox's forks as confined as itself, and under names of its
+// own, since a taken name would show that another sandbox exists.
+func (c *caller) mayFork(req client.ForkRequest) error {
+	if c.self != nil && (req.User != "" || req.Memories != "" || !strings.HasPrefix(req.Name, c.self.Name+".")) {
+		return fault.Refused.Errorf("a fork made from inside keeps the user and the memories mode, and its name starts with %q", c.self.Name+".")
+	}
+	return nil
 }

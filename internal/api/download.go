@@ -1,12 +1,17 @@
 package api
 
 import (
+	"context"
 	"errors"
 	"io"
 	"mime"
 	"net/http"
+	"reflect"
 	"strconv"
 	"time"
+
+	"github.com/danielgtaylor/huma/v2"
+	"github.com/danielgtaylor/huma/v2/adapters/humago"
 
 	"github.com/loamfs/loam/internal/fault"
 )
@@ -82,4 +87,31 @@ func (d download) send(w http.ResponseWriter, failed func(error) *errorReply) {
 		}
 		at, left = at+int64(len(block)), left-int64(len(block))
 	}
+}
+
+// handleDownload registers a route whose reply is a file's bytes.
+func handleDownload[In any](s *Server, r route, handler func(*caller, *In) (download, error)) {
+	op := s.operation(r)
+	op.Responses = map[string]*huma.Response{
+		"200": {
+			Description: "The bytes from the offset on. A reply shorter than its Content-Length failed; asking again from where it stopped gives the error.",
+			Content:     map[string]*huma.MediaType{octetStream: {Schema: &huma.Schema{Type: huma.TypeString, Format: "binary"}}},
+		},
+		"default": {
+			Description: "Error",
+			Content:     map[string]*huma.MediaType{"application/json": {Schema: s.api.OpenAPI().Components.Schemas.Schema(reflect.TypeFor[errorReply](), true, "")}},
+		},
+	}
+	huma.Register(s.api, op, func(ctx context.Context, in *In) (*huma.StreamResponse, error) {
+		c := callerOf(ctx)
+		c.trail.asks(in)
+		d, err := handler(c, in)
+		if err != nil {
+			return nil, s.failed(r, err)
+		}
+		return &huma.StreamResponse{Body: func(ctx huma.Context) {
+			_, w := humago.Unwrap(ctx)
+			d.send(w, func(err error) *errorReply { return s.failed(r, err) })
+		}}, nil
+	})
 }

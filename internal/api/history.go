@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"strings"
 
 	"github.com/loamfs/loam/client"
-	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
 )
@@ -104,21 +102,4 @@ func (s *Server) historyRoutes() {
 		func(_ context.Context, c *caller, in *treeParams) ([]client.Branch, error) {
 			return s.Sandboxes.Tree(c.tenant, in.User)
 		})
-}
-
-// optionalRef is ref, and gives the zero Ref for none.
-func (c *caller) optionalRef(text string) (ref.Ref, error) {
-	if text == "" {
-		return ref.Ref{}, nil
-	}
-	return c.ref(text)
-}
-
-// mayFork keeps a sandbox's forks as confined as itself, and under names of its
-// own, since a taken name would show that another sandbox exists.
-func (c *caller) mayFork(req client.ForkRequest) error {
-	if c.self != nil && (req.User != "" || req.Memories != "" || !strings.HasPrefix(req.Name, c.self.Name+".")) {
-		return fault.Refused.Errorf("a fork made from inside keeps the user and the memories mode, and its name starts with %q", c.self.Name+".")
-	}
-	return nil
 }

@@ -117,8 +117,6 @@ func (t *trail) asks(in any) {
 	}
 }
 
-func (b *body[T]) content() any { return &b.Body }
-
 func (t *trail) conclude(failure client.Error) {
 	if t.outcome != "" {
 		return

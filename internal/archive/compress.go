@@ -60,7 +60,7 @@ func Compress(tar io.Reader, format Format) io.ReadCloser {
 	if format == Tar {
 		return io.NopCloser(tar)
 	}
-	return Pipe(func(w io.Writer) (err error) {
+	return pipe(func(w io.Writer) (err error) {
 		var out io.WriteCloser
 		if format == Gzip {
 			out = gzip.NewWriter(w)
@@ -75,8 +75,8 @@ func Compress(tar io.Reader, format Format) io.ReadCloser {
 	})
 }
 
-// Pipe returns what write writes, and then its error. The caller closes it.
-func Pipe(write func(io.Writer) error) io.ReadCloser {
+// pipe returns what write writes, and then its error. The caller closes it.
+func pipe(write func(io.Writer) error) io.ReadCloser {
 	r, w := io.Pipe()
 	go func() { w.CloseWithError(write(w)) }()
 	return r

@@ -28,7 +28,7 @@ const (
 func Open(hostPath string) (io.ReadCloser, error) {
 	info, err := os.Stat(hostPath)
 	if err == nil && info.IsDir() {
-		return Pipe(func(w io.Writer) error { return Write(w, FromHost(hostPath), true) }), nil
+		return pipe(func(w io.Writer) error { return Write(w, FromHost(hostPath), true) }), nil
 	}
 	file, err := os.Open(hostPath)
 	if err != nil {

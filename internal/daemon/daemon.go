@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -71,8 +70,6 @@ func Version() string {
 	}
 	return "(devel)"
 }
-
-func newLog() *slog.Logger { return logTo(os.Stderr) }
 
 // configure takes what no flag gave from config.toml, and checks that file and the policy.
 func (o *Options) configure() error {

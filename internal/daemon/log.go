@@ -60,3 +60,5 @@ func scrub(path string) error {
 	_, err = file.WriteAt(text, 0)
 	return errors.Join(err, file.Sync())
 }
+
+func newLog() *slog.Logger { return logTo(os.Stderr) }

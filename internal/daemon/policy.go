@@ -9,6 +9,7 @@ import (
 
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/policy"
+	"github.com/loamfs/loam/internal/supervisor"
 )
 
 // policyNote is the file in the home that holds the last path given with --policy.
@@ -47,4 +48,22 @@ func (o Options) loadPolicy() (*policy.Policy, error) {
 		return policy.Default(), nil
 	}
 	return policy.Load(o.Policy)
+}
+
+// loadPolicy reads the policy file. If it was spoilt or removed since the last
+// worker read it, the text from then serves, so that the mounts go on.
+func (w *worker) loadPolicy(lastGood []byte) (*policy.Policy, error) {
+	rules, err := w.options.loadPolicy()
+	if err != nil && lastGood != nil {
+		w.log.Error("keep the policy in force, since its file cannot be used", "error", err)
+		return policy.Parse(w.options.Policy, lastGood)
+	}
+	if err != nil || w.options.Policy == "" {
+		return rules, err
+	}
+	text, err := os.ReadFile(w.options.Policy)
+	if err != nil {
+		return nil, err
+	}
+	return rules, w.supervisor.Deposit(policyDeposit, supervisor.Item{Data: text})
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"runtime"
@@ -19,9 +18,7 @@ import (
 	"github.com/loamfs/loam/internal/connection"
 	"github.com/loamfs/loam/internal/disk"
 	"github.com/loamfs/loam/internal/mount"
-	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/retention"
-	"github.com/loamfs/loam/internal/runner"
 	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/internal/supervisor"
 	"github.com/loamfs/loam/internal/volumeplugin"
@@ -33,29 +30,6 @@ const (
 	// drainTimeout is how long requests under way may put off a restart or a stop.
 	drainTimeout = 10 * time.Second
 )
-
-// RunChild runs this process as one of Loam's own children, if its argv[0] names
-// one. It must be called before anything else in main.
-func RunChild() (status int, isChild bool) {
-	var err error
-	switch os.Args[0] {
-	case mount.HelperName:
-		return mount.RunHelper(), true
-	case runner.InitName:
-		return runner.RunInit(), true
-	case fs.HelperName:
-		err = fs.RunHelper()
-	case supervisor.WorkerName:
-		return runWorker(), true
-	default:
-		return 0, false
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1, true
-	}
-	return 0, true
-}
 
 type worker struct {
 	options    Options
@@ -143,24 +117,6 @@ func (w *worker) start() error {
 	return w.supervisor.Ready()
 }
 
-// loadPolicy reads the policy file. If it was spoilt or removed since the last
-// worker read it, the text from then serves, so that the mounts go on.
-func (w *worker) loadPolicy(lastGood []byte) (*policy.Policy, error) {
-	rules, err := w.options.loadPolicy()
-	if err != nil && lastGood != nil {
-		w.log.Error("keep the policy in force, since its file cannot be used", "error", err)
-		return policy.Parse(w.options.Policy, lastGood)
-	}
-	if err != nil || w.options.Policy == "" {
-		return rules, err
-	}
-	text, err := os.ReadFile(w.options.Policy)
-	if err != nil {
-		return nil, err
-	}
-	return rules, w.supervisor.Deposit(policyDeposit, supervisor.Item{Data: text})
-}
-
 // private lists what a command in a sandbox should not see of the daemon.
 func (o Options) private() []string {
 	paths := []string{o.Home, o.Socket}
@@ -211,7 +167,7 @@ func (w *worker) leave() (err error) {
 	return err
 }
 
-// Status reports everything but the mounts.
+// Status leaves the mounts, the space and the remote to the server.
 func (w *worker) Status() client.Status {
 	return client.Status{Version: Version(), Home: w.options.Home, SupervisorPID: os.Getppid(), WorkerPID: os.Getpid(),
 		StoredBytes: w.library.StoredBytes()}

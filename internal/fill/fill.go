@@ -29,12 +29,12 @@ func Content(volume *store.Volume, at string, content []byte, mode uint32) error
 func File(volume *store.Volume, at string, content *io.SectionReader, mode uint32) error {
 	now, size := time.Now(), content.Size()
 	e := &archive.Entry{Name: archive.Top, Mode: syscall.S_IFREG | mode, Atime: now, Mtime: now, Size: size, Data: archive.Whole(size), Content: content}
-	return From(volume, at, func(visit func(*archive.Entry) error) error { return visit(e) })
+	return put(volume, at, func(visit func(*archive.Entry) error) error { return visit(e) })
 }
 
 // Host copies a file or a directory of the host.
 func Host(volume *store.Volume, at, hostPath string) error {
-	return From(volume, at, archive.FromHost(hostPath))
+	return put(volume, at, archive.FromHost(hostPath))
 }
 
 // Tar unpacks an archive into a directory.
@@ -42,11 +42,11 @@ func Tar(volume *store.Volume, at string, tar io.Reader) error {
 	if err := New(volume).Begin(at); err != nil {
 		return err
 	}
-	return From(volume, at, archive.FromTar(tar))
+	return put(volume, at, archive.FromTar(tar))
 }
 
-// From puts a tree at a path.
-func From(volume *store.Volume, at string, tree archive.Source) error {
+// put places a tree at a path.
+func put(volume *store.Volume, at string, tree archive.Source) error {
 	f := New(volume)
 	err := tree(func(e *archive.Entry) error {
 		if e.LinkTo != "" {

@@ -162,3 +162,11 @@ func printable(text string) string {
 	}
 	return out.String()
 }
+
+func join[T ~string](words []T) string {
+	parts := make([]string, len(words))
+	for i, word := range words {
+		parts[i] = string(word)
+	}
+	return strings.Join(parts, ", ")
+}

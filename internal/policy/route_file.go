@@ -19,7 +19,7 @@ var backends = map[Backend]backendRules{
 	Drive:   {keys: []string{"scope", "source", "quota", "inodes", "exclude", "retention"}, scopes: []Scope{ScopeUser, ScopeTenant}, source: driveName},
 	Scratch: {keys: []string{"scope", "quota", "inodes"}, scopes: []Scope{ScopeMount, ScopeSandbox}},
 	Secret:  {keys: []string{"scope"}, scopes: []Scope{ScopeMount, ScopeSandbox}},
-	Host:    {keys: []string{"scope", "source"}, scopes: []Scope{ScopeTenant}, source: hostDirectory},
+	Host:    {keys: []string{"scope", "source"}, scopes: []Scope{ScopeTenant}, source: cleanPath},
 	S3:      {keys: []string{"scope", "source", "optional", "credentials"}, scopes: []Scope{ScopeMount, ScopeSandbox}, source: s3Prefix},
 	none:    {},
 }
@@ -108,8 +108,6 @@ func readRoute(t table, base Routes) Route {
 	}
 	return route
 }
-
-func hostDirectory(source string) (string, error) { return cleanPath(source) }
 
 func namePattern(pattern string) (string, error) {
 	if pattern == "" || strings.Contains(pattern, "/") {
