@@ -142,19 +142,3 @@ func explainDeletion(err error) error {
 	}
 	return unreachable(err)
 }
-
-// DropReads deletes an owner's lists of reads, except those of some readers.
-func (s *Store) DropReads(ctx context.Context, key *keys.Key, except []string) error {
-	kept := map[string]bool{}
-	for _, reader := range except {
-		kept[readsName(key, reader)] = true
-	}
-	work, ctx := inParallel(ctx)
-	listed := objects.Walk(ctx, s.remote.bucket, readsOf(key.Owner), "", func(object objects.Object) error {
-		if !kept[object.Name] {
-			work.Go(func() error { return s.remote.bucket.Delete(ctx, object.Name) })
-		}
-		return nil
-	})
-	return explainDeletion(cmp.Or(work.Wait(), listed))
-}

@@ -88,3 +88,5 @@ func (r *request) copyRange() error {
 	output[fuse.WriteOut](r).Size = uint32(copied)
 	return err
 }
+
+func (r *request) fsync() error { return r.volume.Sync() }

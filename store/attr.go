@@ -100,3 +100,14 @@ func decodeAttr(ino Ino, value string) (Attr, error) {
 	}
 	return a, nil
 }
+
+// Exists reports whether the attributes are those of an inode.
+func (a Attr) Exists() bool { return a.Ino != 0 }
+
+// asDirectory returns the inode number of a directory, and zero for anything else.
+func (a *Attr) asDirectory() Ino {
+	if !a.IsDir() {
+		return 0
+	}
+	return a.Ino
+}

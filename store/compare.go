@@ -2,7 +2,9 @@ package store
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
+	"io"
 	"slices"
 	"syscall"
 )
@@ -105,4 +107,33 @@ func sameXattrs(first *view, a *Attr, second *view, b *Attr) (bool, error) {
 	ys, yErr := second.rows(b.Ino, kindXattr)
 	same := func(x, y row) bool { return x.key[prefixSize:] == y.key[prefixSize:] && x.value == y.value }
 	return slices.EqualFunc(xs, ys, same), errors.Join(xErr, yErr)
+}
+
+// Describe writes how a file of a sealed volume is stored, without reading its
+// chunks. Files with one description have the same bytes; the converse does not hold.
+func (v *Volume) Describe(a Attr, to io.Writer) error {
+	for offset := int64(0); offset < a.Size; {
+		var next int64
+		batch, err := read(v, func(view view) (batch []span, err error) {
+			batch, next, err = view.batchOfPieces(&a, offset)
+			return batch, err
+		})
+		if err != nil {
+			return err
+		}
+		var text []byte
+		for _, s := range batch {
+			for _, number := range []int64{s.start, s.end, s.skip, int64(len(s.data))} {
+				text = binary.AppendVarint(text, number)
+			}
+			if text = append(text, s.data...); s.chunk != nil {
+				text = s.chunk.AppendName(text)
+			}
+		}
+		if _, err := to.Write(text); err != nil {
+			return err
+		}
+		offset = next
+	}
+	return nil
 }

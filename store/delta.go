@@ -24,13 +24,6 @@ func Compare(before, after *Volume) *Delta {
 	return &Delta{before: before.atRest(), after: after.atRest()}
 }
 
-// atRest reads a view, or a draft between two changes.
-func (v *Volume) atRest() *view {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	return &view{layers: v.layers, base: v.base}
-}
-
 // Pair is what two trees have at one path. An Attr with no Ino is nothing.
 type Pair struct {
 	Path          string
@@ -145,52 +138,4 @@ func (v *view) appendNames(names []string, dir Ino) ([]string, error) {
 		names = append(names, entry.Name)
 	}
 	return names, err
-}
-
-// Exists reports whether the attributes are those of an inode.
-func (a Attr) Exists() bool { return a.Ino != 0 }
-
-// asDirectory returns the inode number of a directory, and zero for anything else.
-func (a *Attr) asDirectory() Ino {
-	if !a.IsDir() {
-		return 0
-	}
-	return a.Ino
-}
-
-// find is lookup, with the zero Attr for a name that is not there.
-func (v *view) find(at Place) (Attr, error) {
-	if at.Dir == 0 || len(at.Name) > MaxName {
-		return Attr{}, nil
-	}
-	c, err := v.child(at)
-	if err != nil || !c.exists() {
-		return Attr{}, err
-	}
-	return v.attr(c.ino)
-}
-
-func (v *view) lstat(name string) (Attr, error) {
-	a, err := v.attr(Root)
-	for _, component := range components(name) {
-		if err == nil {
-			a, err = v.find(Place{a.asDirectory(), component})
-		}
-	}
-	return a, err
-}
-
-// Lstat returns what a view or a draft has at a path, or the zero Attr. It follows no link on the way.
-func (v *Volume) Lstat(name string) (Attr, error) { return v.atRest().lstat(name) }
-
-// Paths returns every path of an inode of a view or a draft.
-func (v *Volume) Paths(ino Ino) ([]string, error) { return v.atRest().paths(ino) }
-
-func (v *view) paths(ino Ino) ([]string, error) {
-	places, err := v.places(ino, kindParent)
-	paths := make([]string, len(places))
-	for i := 0; err == nil && i < len(places); i++ {
-		paths[i], err = v.path(places[i])
-	}
-	return paths, err
 }

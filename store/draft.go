@@ -103,51 +103,6 @@ func (t *tx) adoptAttrs(ino Ino, from *view, source Attr) error {
 	return t.copyXattrs(from, source.Ino, &a)
 }
 
-// prune removes the name of a file. It changes no timestamp.
-func (t *tx) prune(at Place) error {
-	dir, err := t.attr(at.Dir)
-	if err != nil {
-		return err
-	}
-	a, err := t.lookup(at)
-	if err != nil {
-		return err
-	}
-	t.leave(&dir, at.Name, a.child())
-	t.putAttr(&dir)
-	return t.unlinked(&a)
-}
-
-// Clean returns a live state as a snapshot holds it: without the files that are
-// unlinked but still open, and without the excluded ones, whose paths it returns.
-func (s *Store) Clean(out *cas.Writer, live State) (clean State, excluded []string, err error) {
-	from := s.viewOf(live)
-	orphans, err := from.orphans()
-	if err != nil {
-		return clean, nil, err
-	}
-	places, err := from.places(volumeIno, kindExcluded)
-	if err != nil || len(orphans)+len(places) == 0 {
-		return live, nil, err
-	}
-	d, err := s.Draft(out, live)
-	if err == nil {
-		err = d.Reclaim(orphans...)
-	}
-	for i := 0; err == nil && i < len(places); i++ {
-		var path string
-		if path, err = from.path(places[i]); err == nil {
-			excluded = append(excluded, path)
-			err = d.edit(func(t *tx) error { return t.prune(places[i]) })
-		}
-	}
-	if err != nil {
-		return clean, nil, err
-	}
-	clean, err = d.Finish()
-	return clean, excluded, err
-}
-
 // Transfer returns an equal state that needs no key but the writer's and those that keep accepts.
 func (s *Store) Transfer(out *cas.Writer, state State, keep func(keys.Owner) bool) (State, error) {
 	copied, err := s.forest.Tree(state.Root).Transfer(out, keep)

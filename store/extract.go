@@ -1,11 +1,6 @@
 package store
 
-import (
-	"encoding/binary"
-	"io"
-
-	"github.com/loamfs/loam/cas"
-)
+import "github.com/loamfs/loam/cas"
 
 // ExtractedFile is the name that Extract gives to anything but a directory.
 const ExtractedFile = "content"
@@ -36,33 +31,4 @@ func (s *Store) Extract(out *cas.Writer, state State, path string) (State, error
 		return State{}, err
 	}
 	return d.Finish()
-}
-
-// Describe writes how a file of a sealed volume is stored, without reading its
-// chunks. Files with one description have the same bytes; the converse does not hold.
-func (v *Volume) Describe(a Attr, to io.Writer) error {
-	for offset := int64(0); offset < a.Size; {
-		var next int64
-		batch, err := read(v, func(view view) (batch []span, err error) {
-			batch, next, err = view.batchOfPieces(&a, offset)
-			return batch, err
-		})
-		if err != nil {
-			return err
-		}
-		var text []byte
-		for _, s := range batch {
-			for _, number := range []int64{s.start, s.end, s.skip, int64(len(s.data))} {
-				text = binary.AppendVarint(text, number)
-			}
-			if text = append(text, s.data...); s.chunk != nil {
-				text = s.chunk.AppendName(text)
-			}
-		}
-		if _, err := to.Write(text); err != nil {
-			return err
-		}
-		offset = next
-	}
-	return nil
 }

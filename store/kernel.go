@@ -1,11 +1,6 @@
 package store
 
-import (
-	"sync"
-	"sync/atomic"
-
-	"github.com/loamfs/loam/internal/fault"
-)
+import "github.com/loamfs/loam/internal/fault"
 
 // Kernel is the cache in front of a mounted volume.
 type Kernel interface {
@@ -75,106 +70,4 @@ func (v *Volume) Flush() error {
 		return nil
 	}
 	return v.kernel.Flush()
-}
-
-func (v *view) orphans() ([]Ino, error) {
-	places, err := v.places(volumeIno, kindOrphan)
-	orphans := make([]Ino, len(places))
-	for i, place := range places {
-		orphans[i] = place.Dir // An orphan's key has its number where a name's has the directory.
-	}
-	return orphans, err
-}
-
-// Reclaim frees those of the inodes that are orphans and that the kernel has forgotten.
-func (v *Volume) Reclaim(inos ...Ino) error {
-	reclaimable := func(view view, ino Ino) (bool, error) {
-		_, isOrphan, err := view.get(orphanKey(ino))
-		return isOrphan && (v.kernel == nil || !v.kernel.Knows(ino)), err
-	}
-	for _, ino := range inos {
-		// Most are not orphans, and must not wait for a restore or a seal as a change would.
-		ok, err := read(v, func(view view) (bool, error) { return reclaimable(view, ino) })
-		if ok {
-			_, err = v.update(Request{}, func(t *tx) error {
-				if ok, err := reclaimable(t.view, ino); !ok {
-					return err
-				}
-				a, err := t.attr(ino)
-				if err != nil {
-					return err
-				}
-				t.dropOrphan(ino)
-				return t.free(&a)
-			})
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// ReclaimAll is Reclaim for every orphan. No request may be in hand, or it could free a file that is just being made.
-func (v *Volume) ReclaimAll() error {
-	orphans, err := read(v, func(view view) ([]Ino, error) { return view.orphans() })
-	if err != nil {
-		return err
-	}
-	return v.Reclaim(orphans...)
-}
-
-// staleNames covers the time between a replacement and its invalidation. The
-// kernel then still acts on old entries, and would for example move one to a
-// name that is never invalidated. A change to a replaced name gets ESTALE, which
-// makes the kernel look it up and try again, unless its thread has just done so.
-type staleNames struct {
-	// names is set and cleared under the volume's lock.
-	names atomic.Pointer[map[Place]bool]
-	// all is set while the names are unknown, because the worker that replaced them has died.
-	all atomic.Bool
-	// checked has the lookups made since.
-	checked sync.Map
-}
-
-type lookupBy struct {
-	Place
-	thread uint32
-}
-
-func (s *staleNames) has(at Place) bool {
-	names := s.names.Load()
-	return names != nil && (*names)[at] || s.all.Load()
-}
-
-func (s *staleNames) noteLookup(request Request, at Place) {
-	if s.has(at) {
-		s.checked.Store(lookupBy{at, request.Thread}, true)
-	}
-}
-
-func (s *staleNames) misleads(request Request, at Place) bool {
-	// The lookup before a retry may have gone to the worker that died.
-	if request.ID == 0 || !s.has(at) || request.Retry && s.all.Load() {
-		return false
-	}
-	_, checked := s.checked.Load(lookupBy{at, request.Thread})
-	return !checked
-}
-
-func (s *staleNames) begin(invalidation *Invalidation) {
-	names := make(map[Place]bool, len(invalidation.Names)+len(invalidation.NewDirectories))
-	for _, list := range [][]Place{invalidation.Names, invalidation.NewDirectories} {
-		for _, at := range list {
-			names[at] = true
-		}
-	}
-	s.checked.Clear()
-	s.names.Store(&names)
-}
-
-func (s *staleNames) end() {
-	s.names.Store(nil)
-	s.all.Store(false)
-	s.checked.Clear()
 }

@@ -2,10 +2,8 @@ package store
 
 import (
 	"errors"
-	"math"
 	"path"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/loamfs/loam/internal/fault"
@@ -80,27 +78,6 @@ func (v *Volume) learnPatternsLocked() (err error) {
 	return err
 }
 
-// MkdirAll makes a directory of the symbolic owner, with any that are missing above it. It follows no link.
-func (v *Volume) MkdirAll(path string) (Ino, error) {
-	dir := Root
-	for _, name := range components(path) {
-		a, err := v.Lookup(Request{}, Place{dir, name})
-		if errors.Is(err, syscall.ENOENT) {
-			a.Ino, err = v.Create(Request{}, Place{dir, name}, NewInode{Mode: syscall.S_IFDIR | 0o755, UID: Owner, GID: Owner})
-		} else if err == nil && !a.IsDir() {
-			err = syscall.ENOTDIR
-		}
-		if dir = a.Ino; err != nil {
-			return 0, err
-		}
-	}
-	return dir, nil
-}
-
-func components(path string) []string {
-	return slices.DeleteFunc(strings.Split(path, "/"), func(name string) bool { return name == "" || name == "." })
-}
-
 // indexExcluded lists the names that match anew, in one change.
 func (v *Volume) indexExcluded(rules *Rules) error {
 	_, err := v.update(Request{}, func(t *tx) error {
@@ -145,31 +122,21 @@ func decodePatterns(encoded string) (patterns []string) {
 	return patterns
 }
 
-// Usage returns the bytes and inodes in use. Holes do not count, and shared chunks do.
-func (v *Volume) Usage() (bytes, inodes int64) {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	return v.totals.bytes, v.totals.inodes
+// Inspect is View for a state that stands in for a live volume. It knows the
+// patterns that the state is indexed by, so that Configure need not walk it.
+func (s *Store) Inspect(state State) *Volume {
+	v := s.newVolume(state)
+	v.rules.Exclude, _ = (&view{layers: v.layers, base: v.base}).patterns() // Whoever reads it meets the failure again.
+	return v
 }
 
-// Room returns how many more bytes and inodes the quotas allow, or math.MaxInt64 where there is none.
-func (v *Volume) Room() (bytes, inodes int64) {
-	v.mu.RLock()
-	defer v.mu.RUnlock()
-	inodes = math.MaxInt64
-	if v.rules.MaxInodes > 0 {
-		inodes = max(0, v.rules.MaxInodes-v.totals.inodes)
-	}
-	return v.roomLocked(), inodes
-}
-
-func (v *Volume) roomLocked() int64 {
-	room := int64(math.MaxInt64)
-	if v.rules.MaxBytes > 0 {
-		room = v.rules.MaxBytes - v.totals.bytes
-	}
-	for _, account := range v.accounts {
-		room = min(room, account.Limit-account.Used.Load())
-	}
-	return max(0, room)
+// Inherit gives a volume that nobody uses yet the limits and mount points of the one that it takes the place of.
+func (v *Volume) Inherit(old *Volume) {
+	old.mu.RLock()
+	rules := old.rules
+	old.mu.RUnlock()
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	rules.Exclude = v.rules.Exclude
+	v.rules = rules
 }

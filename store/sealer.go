@@ -2,8 +2,6 @@ package store
 
 import (
 	"errors"
-	"slices"
-	"syscall"
 	"time"
 )
 
@@ -84,26 +82,6 @@ func (v *Volume) admitLocked() error {
 	return errClosed
 }
 
-// checkRoomLocked refuses a change that grows the volume past a quota, the disk, or what can be sealed.
-func (v *Volume) checkRoomLocked(c *change) error {
-	bytes, inodes := c.bytes-v.totals.bytes, c.inodes-v.totals.inodes
-	// A draft's other changes are a restore's or a snapshot's, which a full disk must not stop.
-	grows := slices.ContainsFunc(c.spans, func(s span) bool { return s.isFresh() }) || (v.journal != nil && (inodes > 0 || bytes > 0))
-	if grows && v.store.blobs.Room() < max(v.store.dirty.Load(), v.layers[0].bytes) {
-		return syscall.ENOSPC
-	}
-	if grows && v.sealer.failure != nil && v.overLimitLocked() {
-		return v.sealer.failure
-	}
-	if inodes > 0 && v.rules.MaxInodes > 0 && c.inodes > v.rules.MaxInodes {
-		return syscall.EDQUOT
-	}
-	if bytes > 0 && bytes > v.roomLocked() {
-		return syscall.EDQUOT
-	}
-	return nil
-}
-
 // scheduleLocked follows every change.
 func (v *Volume) scheduleLocked(now time.Time) {
 	s := &v.sealer
@@ -161,3 +139,6 @@ func (v *Volume) startSealLocked() {
 		v.resumed.Broadcast()
 	}()
 }
+
+// DirtyBytes returns the size of all changes that are not sealed.
+func (s *Store) DirtyBytes() int64 { return s.dirty.Load() }

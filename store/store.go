@@ -7,7 +7,6 @@
 package store
 
 import (
-	"context"
 	"sync"
 	"sync/atomic"
 
@@ -55,14 +54,3 @@ type totals struct {
 func (s State) totals() totals { return totals{s.NextIno, s.Bytes, s.Inodes} }
 
 func (t totals) state(root cas.Ref) State { return State{root, t.nextIno, t.bytes, t.inodes} }
-
-// Account is a quota of bytes that several volumes share.
-type Account struct {
-	Limit int64
-	Used  atomic.Int64
-}
-
-// Visit passes on a state's root and, wherever visit returns true, the blobs below.
-func (s *Store) Visit(ctx context.Context, root cas.Ref, visit func(cas.Ref) bool) error {
-	return s.forest.Visit(ctx, root, visit)
-}

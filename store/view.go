@@ -2,12 +2,10 @@ package store
 
 import (
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/tidwall/btree"
 
-	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/tree"
 )
 
@@ -187,20 +185,21 @@ func (v *view) parent(ino Ino) (at Place, err error) {
 	return at, err
 }
 
-// path returns the path of a name, from the volume's root and without a leading slash.
-func (v *view) path(at Place) (string, error) {
-	names := []string{at.Name}
-	for at.Dir != Root {
-		dir := at.Dir
-		var err error
-		if at, err = v.parent(dir); err != nil {
-			return "", err
-		}
-		if at.Dir == 0 {
-			return "", fault.NotFound.Errorf("inode %d has no name", dir)
-		}
-		names = append(names, at.Name)
+// find is lookup, with the zero Attr for a name that is not there.
+func (v *view) find(at Place) (Attr, error) {
+	if at.Dir == 0 || len(at.Name) > MaxName {
+		return Attr{}, nil
 	}
-	slices.Reverse(names)
-	return strings.Join(names, "/"), nil
+	c, err := v.child(at)
+	if err != nil || !c.exists() {
+		return Attr{}, err
+	}
+	return v.attr(c.ino)
+}
+
+// atRest reads a view, or a draft between two changes.
+func (v *Volume) atRest() *view {
+	v.mu.RLock()
+	defer v.mu.RUnlock()
+	return &view{layers: v.layers, base: v.base}
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -149,3 +150,18 @@ func (c *Cluster) unseal(format disk.Format, key *keys.Key, name string, content
 	}
 	return nil
 }
+
+// List returns the names of the objects below a prefix, without that.
+func (c *Cluster) List(prefix string) (names []string, err error) {
+	err = objects.Walk(c.ctx, c.bucket, prefix, "", func(object objects.Object) error {
+		names = append(names, strings.TrimPrefix(object.Name, prefix))
+		return nil
+	})
+	return names, c.Note(err)
+}
+
+// Bucket returns the store.
+func (c *Cluster) Bucket() objects.Store { return c.bucket }
+
+// KeyFile returns the path of the key file.
+func (c *Cluster) KeyFile() string { return c.membership.KeyFile }

@@ -55,12 +55,3 @@ func (c *Cluster) noteUnlessRefused(ctx context.Context, err error) error {
 	}
 	return c.Note(err)
 }
-
-// List returns the names of the objects below a prefix, without that.
-func (c *Cluster) List(prefix string) (names []string, err error) {
-	err = objects.Walk(c.ctx, c.bucket, prefix, "", func(object objects.Object) error {
-		names = append(names, strings.TrimPrefix(object.Name, prefix))
-		return nil
-	})
-	return names, c.Note(err)
-}

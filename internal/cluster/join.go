@@ -124,12 +124,6 @@ func Join(home disk.Dir, config Config, hasData bool, log *slog.Logger) (_ *Clus
 	return c, nil
 }
 
-// Bucket returns the store.
-func (c *Cluster) Bucket() objects.Store { return c.bucket }
-
-// KeyFile returns the path of the key file.
-func (c *Cluster) KeyFile() string { return c.membership.KeyFile }
-
 func (c *Cluster) enter(m membership, hasData bool) error {
 	content, err := c.bucket.Get(c.ctx, markerName)
 	if errors.Is(err, objects.ErrMissing) {

@@ -46,8 +46,6 @@ type Advice int
 const (
 	// WillSync starts writing it out, so that Sync has less to wait for.
 	WillSync Advice = iota
-	// WillRead starts reading it into memory.
-	WillRead
 	// WontRead lets the kernel drop what is synced of it from memory.
 	WontRead
 )

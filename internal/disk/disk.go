@@ -120,7 +120,7 @@ func (d Dir) SyncFile(name string) error {
 	return errors.Join(file.Sync(), file.Close(), d.Sync())
 }
 
-// TemporarySuffix marks a file that Publish has not finished.
+// TemporarySuffix marks a file that has yet to take its place, as in Publish.
 const TemporarySuffix = ".new"
 
 // Publish durably makes a file that is either whole or absent.

@@ -2,15 +2,12 @@ package disk
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"runtime/debug"
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/loamfs/loam/internal/fault"
 )
 
 // host is the real filesystem.
@@ -71,8 +68,6 @@ func (f hostFile) Advise(advice Advice, offset, length int64) {
 	switch advice {
 	case WillSync:
 		_ = unix.SyncFileRange(f.fd, offset, length, unix.SYNC_FILE_RANGE_WRITE)
-	case WillRead:
-		_ = unix.Fadvise(f.fd, offset, length, unix.FADV_WILLNEED)
 	case WontRead:
 		_ = unix.Fadvise(f.fd, offset, length, unix.FADV_DONTNEED)
 	}
@@ -100,22 +95,3 @@ func (m *hostMapping) WriteAt(data []byte, offset int64) (written int, err error
 }
 
 func (m *hostMapping) Close() error { return unix.Munmap(m.memory) }
-
-// Lock takes the exclusive lock of a file of the host, and waits a little for a
-// process that is on its way out. Closing the result releases it.
-func Lock(path string, patience time.Duration) (io.Closer, error) {
-	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	for deadline := time.Now().Add(patience); ; time.Sleep(2 * time.Millisecond) {
-		err = unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		if err == nil {
-			return file, nil
-		}
-		if !errors.Is(err, unix.EWOULDBLOCK) || time.Now().After(deadline) {
-			_ = file.Close()
-			return nil, fault.Conflict.Errorf("another process holds %s: stop it first: %w", path, err)
-		}
-	}
-}

@@ -154,7 +154,7 @@ func (r *Ring) fileLocked(key *Key) {
 func (r *Ring) keep(file string, content []byte) error {
 	key, _, err := unwrap(r.master, file, "the remote's "+keyObject(file), content)
 	switch {
-	case err != nil || r.named(key.Tenant, key.User) != nil || r.Revoked(key.Tenant, key.User) != nil:
+	case err != nil || r.Known(key.Tenant, key.User) != nil || r.Revoked(key.Tenant, key.User) != nil:
 		return err
 	case r.Erased(key.tenantOwner):
 		err = r.revokeLocked([]Owner{key.Owner})
@@ -195,9 +195,7 @@ func unwrap(master *Key, file, path string, content []byte) (key *Key, plain []b
 }
 
 // Known is Find, for a key that this host has already. It never asks the escrow.
-func (r *Ring) Known(tenant, user string) *Key { return r.named(tenant, user) }
-
-func (r *Ring) named(tenant, user string) *Key {
+func (r *Ring) Known(tenant, user string) *Key {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return r.byName[ownerName{tenant, user}]
@@ -205,11 +203,11 @@ func (r *Ring) named(tenant, user string) *Key {
 
 // Find returns the key of a user, or of the tenant if user is empty. It is nil if there is none, or none to be had.
 func (r *Ring) Find(tenant, user string) *Key {
-	if key := r.named(tenant, user); key != nil || r.escrow == nil || r.Revoked(tenant, user) != nil {
+	if key := r.Known(tenant, user); key != nil || r.escrow == nil || r.Revoked(tenant, user) != nil {
 		return key
 	}
 	_ = r.fetch(r.fileOf(tenant, user)) // The escrow reports its own failures, and Ensure meets them again.
-	return r.named(tenant, user)
+	return r.Known(tenant, user)
 }
 
 // Ensure is Find, but durably makes a key that is missing, and first the tenant's.
@@ -234,15 +232,15 @@ func (r *Ring) Ensure(tenant, user string) (key *Key, err error) {
 	}
 	r.making.Lock()
 	defer r.making.Unlock()
-	if err = r.keep(file, content); err == nil && r.named(tenant, user) == nil {
+	if err = r.keep(file, content); err == nil && r.Known(tenant, user) == nil {
 		err = fault.Conflict.Errorf("that user or tenant is being erased; try again when \"loam erase\" has finished")
 	}
-	return r.named(tenant, user), err
+	return r.Known(tenant, user), err
 }
 
 // TenantOf returns the key of an owner's tenant, even a revoked one. If that has been destroyed it returns the owner's own.
 func (r *Ring) TenantOf(key *Key) *Key {
-	if tenant := cmp.Or(r.named(key.Tenant, ""), r.Revoked(key.Tenant, "")); tenant != nil && tenant.Owner == key.tenantOwner {
+	if tenant := cmp.Or(r.Known(key.Tenant, ""), r.Revoked(key.Tenant, "")); tenant != nil && tenant.Owner == key.tenantOwner {
 		return tenant
 	}
 	return key

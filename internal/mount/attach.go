@@ -118,3 +118,5 @@ func enterNamespace(pid int) error {
 	}
 	return unix.Fchdir(int(descriptors.Fd()))
 }
+
+func namespacePath(pid int) string { return fmt.Sprintf("/proc/%d/ns/mnt", pid) }

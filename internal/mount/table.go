@@ -20,6 +20,8 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
 )
 
 // Where a sandbox's processes find Loam.
@@ -168,4 +170,14 @@ func privileged() bool { return os.Geteuid() == 0 }
 // within reports whether the clean path name is dir or lies below it.
 func within(name, dir string) bool {
 	return name == dir || strings.HasPrefix(name, strings.TrimSuffix(path.Clean(dir), "/")+"/")
+}
+
+// Points returns where Loam, of whichever home, has something mounted.
+func Points() ([]string, error) {
+	mounts, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return !isOurs(m.FSType, m.Source), false })
+	points := make([]string, len(mounts))
+	for i, m := range mounts {
+		points[i] = m.Mountpoint
+	}
+	return points, err
 }

@@ -15,11 +15,7 @@ func Try() error {
 		return fmt.Errorf("cannot try a mount: %w; set TMPDIR to a writable directory", err)
 	}
 	defer os.Remove(dir)
-	mount := mountDirectly
-	if !privileged() {
-		mount = mountThroughFusermount
-	}
-	device, err := mount(dir, VolumeOptions{ReadOnly: true})
+	device, err := mountConnection(dir, VolumeOptions{ReadOnly: true})
 	if err != nil {
 		return err
 	}

@@ -65,15 +65,18 @@ func (t *Table) MountVolume(id string, options VolumeOptions) (*os.File, error) 
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return nil, err
 	}
-	mount := mountDirectly
-	if !privileged() {
-		mount = mountThroughFusermount
-	}
-	device, err := mount(dir, options)
+	device, err := mountConnection(dir, options)
 	if err != nil {
 		_ = unix.Rmdir(dir) // or Sweep does
 	}
 	return device, err
+}
+
+func mountConnection(dir string, options VolumeOptions) (*os.File, error) {
+	if privileged() {
+		return mountDirectly(dir, options)
+	}
+	return mountThroughFusermount(dir, options)
 }
 
 func mountDirectly(dir string, options VolumeOptions) (*os.File, error) {

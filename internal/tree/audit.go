@@ -6,25 +6,6 @@ import (
 	"github.com/loamfs/loam/cas"
 )
 
-// Mark keeps a tree, and every blob that it refers to, from a sweep. It skips the subtrees that are marked already.
-func (f *Forest) Mark(ctx context.Context, sweep *cas.Sweep, root cas.Ref) error {
-	if root.IsZero() || !sweep.Enter(root) {
-		return ctx.Err()
-	}
-	n, err := f.read(root)
-	for i := 0; err == nil && i < len(n.slots); i++ {
-		if ref := n.entry(i).Ref; n.level > 0 {
-			err = f.Mark(ctx, sweep, ref)
-		} else if !ref.IsZero() {
-			sweep.Mark(ref)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	return ctx.Err()
-}
-
 // Loss is a range of keys whose entries are lost, or one key whose blob is.
 type Loss struct {
 	// To is the first key after the range, and empty at the tree's end.
