@@ -97,6 +97,17 @@ func TestEachChangeAndExportIsRecordedWithItsNamesAndNoContent(t *testing.T) {
 	wantCode(t, client.Usage, second(f.host.Status(client.WithActor(ctx, "two\nlines"))))
 }
 
+func TestARemovedSandboxKeepsItsOwnerWhileItHasArtifacts(t *testing.T) {
+	f := newFixture(t, nil)
+	f.create("demo", client.Options{User: "alice"}, file(report, canary))
+	must(f.host.Turn(t.Context(), client.TurnRequest{Sandbox: "demo"}))
+	must(f.host.Remove(t.Context(), client.RemoveRequest{Ref: "demo"}))
+	must(f.host.Remove(t.Context(), client.RemoveRequest{Ref: "demo", Artifacts: true}))
+	if records := recorded(t, f.host, client.AuditFilter{User: "alice", Sandbox: "demo", Actions: []string{"remove"}}); len(records) != 2 {
+		t.Errorf("got %+v", records)
+	}
+}
+
 func TestEveryRefusalOfASandboxIsRecordedWithoutOthersNames(t *testing.T) {
 	f := newFixture(t, allVerbs)
 	f.create("mine", client.Options{User: "alice"})

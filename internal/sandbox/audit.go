@@ -9,6 +9,7 @@ import (
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/internal/keys"
 	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/snapshot"
 )
 
 // OwnerOf returns whose r is, or was if its artifacts reserve its name; or zero. It does not ask the bucket.
@@ -19,11 +20,11 @@ func (m *Manager) OwnerOf(tenant string, r ref.Ref) keys.Owner {
 		}
 		return log.Owner(tenant, r.Name)
 	}
-	reserved := Reservation{History: m.library.LastSeenID(nameOf(tenant, r))}
-	if ledger := m.library.LastSeen(tenant); ledger != nil && reserved.History == "" && r.Kind == ref.Sandbox {
+	reserved := snapshot.Box{ID: m.library.LastSeenID(nameOf(tenant, r))}
+	if ledger := m.library.LastSeen(tenant); ledger != nil && reserved.ID == "" && r.Kind == ref.Sandbox {
 		_, _ = ledger.Get(reservations, "", r.Name, &reserved) // Whoever needs it meets any failure again.
 	}
-	return reserved.History.Owner()
+	return reserved.ID.Owner()
 }
 
 // CatchUp makes OwnerOf know a name that another host gave, before a removal makes that impossible.
