@@ -118,7 +118,9 @@ func (h *History) isDue(now time.Time) (due bool) {
 		case t.lostTo != nil, t.writers == 0 && t.unmerged == nil:
 			due = true
 		default:
-			due = (unsent || unshared || t.doubted) && rested || t.held && !t.vouched && !h.isBranch()
+			// Sooner, the mount that made the claim would wait behind that request.
+			unvouched := t.held && !t.vouched && !h.isBranch() && now.Sub(t.stamp.Time) >= sendInterval
+			due = (unsent || unshared || t.doubted) && rested || unvouched
 		}
 	})
 	return due && h.library.remote.Failure() == nil
