@@ -23,9 +23,8 @@ func TestAnExistingHomeIsGivenARemoteAndRemembersIt(t *testing.T) {
 	a.loam("daemon", "stop")
 	wantMention(t, a.refuses(exitUsage, "daemon", "--detach", "--remote", s3test.NewRemote()), f.url)
 	a.loam("run", "demo", "--", "sh", "-c", `echo after > file; test ! -s "$0"`, f.keyFile)
-	for _, args := range [][]string{{"gc"}, {"rm", "memories/default"}} {
-		wantMention(t, a.refuses(exitRefused, args...), "remote")
-	}
+	wantMention(t, a.refuses(exitRefused, "rm", "memories/default"), "remote")
+	a.loam("gc", "--grace", "0s")
 	a.loam("check", "--read-data", "--repair")
 
 	b, _ := f.newHost()
