@@ -40,10 +40,7 @@ type Footprint struct {
 func (l *Library) WhenErased(endUse func()) { l.endUse = endUse }
 
 // IsErased reports whether a history's owner has been erased.
-func (l *Library) IsErased(id ID) bool {
-	_, owner, err := id.stream()
-	return err == nil && l.ring.Erased(owner)
-}
+func (l *Library) IsErased(id ID) bool { return l.ring.Erased(id.Owner()) }
 
 // Erase commits the erasure of owners. Purge carries it out.
 func (l *Library) Erase(owners []keys.Owner) error {

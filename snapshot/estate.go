@@ -33,10 +33,7 @@ type Possession struct {
 }
 
 // Has reports whether a history, which may have been removed, is the estate's.
-func (e *Estate) Has(id ID) bool {
-	_, owner, err := id.stream()
-	return err == nil && slices.Contains(e.Owners, owner)
-}
+func (e *Estate) Has(id ID) bool { return slices.Contains(e.Owners, id.Owner()) }
 
 // EstateOf returns a user's estate, or if user is empty the tenant's with all its users'. It makes no key.
 func (l *Library) EstateOf(tenant, user string) (*Estate, error) {

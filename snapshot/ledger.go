@@ -52,10 +52,7 @@ func (l *Library) OwnerLedger(tenant string, id ID) (*Ledger, error) {
 func (l *Ledger) User() string { return l.key.User }
 
 // Owns reports whether an id leads to the ledger through OwnerLedger.
-func (l *Ledger) Owns(id ID) bool {
-	_, owner, err := id.stream()
-	return err == nil && owner == l.key.Owner
-}
+func (l *Ledger) Owns(id ID) bool { return id.Owner() == l.key.Owner }
 
 // NewID returns an id that leads back to the ledger through OwnerLedger.
 func (l *Ledger) NewID() ID { return newHistoryID(l.key.Owner) }

@@ -87,17 +87,18 @@ func (r *Ring) Revoke(owners ...Owner) error {
 
 // revokeLocked needs making.
 func (r *Ring) revokeLocked(owners []Owner) error {
-	before := r.ErasedOwners()
-	after := slices.Concat(before, owners)
+	// Every look at the bucket gives all the owners again.
+	if owners = slices.DeleteFunc(slices.Clone(owners), r.Erased); len(owners) == 0 {
+		return nil
+	}
+	after := slices.Concat(r.ErasedOwners(), owners)
 	for _, key := range r.All() {
 		if slices.Contains(owners, key.tenantOwner) {
 			after = append(after, key.Owner)
 		}
 	}
 	slices.Sort(after)
-	if after = slices.Compact(after); len(after) == len(before) {
-		return nil
-	}
+	after = slices.Compact(after)
 	if err := r.dir.Publish(erasedFile, encodeErased(after)); err != nil {
 		return err
 	}

@@ -29,8 +29,9 @@ func (m *Manager) endErasedLocked(mt *mounted) {
 // Lingering returns, as "SANDBOX:PATH", the shared routes that a user's containers could go on using once their mounts end.
 func (m *Manager) Lingering(estate *snapshot.Estate) (routes []string) {
 	for _, mt := range m.mountsWhere(func(mt *mounted) bool { return estate.Has(mt.state.info.ID) }) {
+		lingering := m.lingering(mt)
 		for _, r := range mt.state.settings.routes() {
-			if isTenants(mt.state.info, r) && slices.Contains(m.lingering(mt), r.Path) {
+			if isTenants(mt.state.info, r) && slices.Contains(lingering, r.Path) {
 				routes = append(routes, mt.Name.Name+":"+r.Path)
 			}
 		}
