@@ -2,7 +2,6 @@ package audit
 
 import (
 	"bytes"
-	"encoding/hex"
 	"fmt"
 	"math"
 	"slices"
@@ -232,17 +231,9 @@ func TestDestroyingAKeyTakesTheNamesAndLeavesTheChain(t *testing.T) {
 
 // erase destroys a key, and starts again without it.
 func (h *home) erase(user string) {
-	dir, owner := must(h.root().Sub("keys")), h.Owner(tenant, user)
-	for _, name := range must(dir.Names()) {
-		if _, err := hex.DecodeString(name); err != nil {
-			continue
-		}
-		content := must(dir.ReadFile(name))
-		check(dir.Remove(name))
-		if _, err := must(keys.Open(dir, false)).Of(owner); err == nil {
-			check(dir.Publish(name, content))
-		}
-	}
+	key := h.ring.Known(tenant, user)
+	check(h.ring.Revoke(key.Owner))
+	check(h.ring.Destroy(key))
 	h.restart(h.disk.Kill())
 }
 
