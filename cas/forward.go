@@ -115,7 +115,7 @@ func (w *Sweep) forwardPack(ctx context.Context, key *keys.Key, step Step) error
 	}
 	targets := map[packID]bool{step.id: true}
 	for i := 0; i < len(index) && err == nil; i++ {
-		if w.marks[index[i].id.short()] == 0 {
+		if w.marks.get(index[i].id.short()) == 0 {
 			continue
 		}
 		if moved, found := s.locate(key, index[i].id); found && !targets[moved.hint.pack] {

@@ -1,7 +1,6 @@
 package cas
 
 import (
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -211,41 +210,37 @@ func (s *Store) indexPack(id packID, state packState, whole bool, buffer *[]byte
 }
 
 // prune deletes the entries of packs that are gone.
-func (s *Store) prune(key *keys.Key) error {
-	const batch = 1024
-	gone := func(entry catalog.Entry) bool {
-		if entry.Key[0] == catalog.SpaceBlob {
-			return !s.has(decodeLocation(string(entry.Value)))
-		}
-		id := packID(entry.Key[len(entry.Key)-len(packID{}):])
-		_, exists := s.state(id)
-		return !exists && (s.remote == nil || !s.remote.mayHave(id))
-	}
-	var stale []catalog.Entry
-	flush := func() error {
-		s.indexer.writing.Lock()
-		defer s.indexer.writing.Unlock()
-		var deletions []catalog.Entry
-		for _, entry := range stale {
-			if current, _ := s.index.Get(key, entry.Key); bytes.Equal(current, entry.Value) {
-				deletions = append(deletions, catalog.Entry{Key: entry.Key})
-			}
-		}
-		stale = stale[:0]
-		return s.index.Apply(key, deletions)
-	}
+func (s *Store) prune(key *keys.Key) (err error) {
 	for _, space := range []byte{catalog.SpaceBlob, catalog.SpacePack} {
-		err := s.index.Scan(key, indexKey(space, key.Owner, nil), func(entry catalog.Entry) error {
-			if gone(entry) {
-				if stale = append(stale, entry); len(stale) == batch {
-					return flush()
-				}
-			}
-			return nil
-		})
-		if err != nil {
-			return err
+		prefix := indexKey(space, key.Owner, nil)
+		for from := prefix; from != nil && err == nil; {
+			from, err = s.prunePage(key, prefix, from)
 		}
 	}
-	return flush()
+	return err
+}
+
+func (s *Store) prunePage(key *keys.Key, prefix, from []byte) (next []byte, err error) {
+	s.indexer.writing.Lock()
+	defer s.indexer.writing.Unlock()
+	page, next, err := s.index.Page(key, prefix, from)
+	if err != nil {
+		return nil, err
+	}
+	var deletions []catalog.Entry
+	for _, entry := range page {
+		if s.isGone(entry) {
+			deletions = append(deletions, catalog.Entry{Key: entry.Key})
+		}
+	}
+	return next, s.index.Apply(key, deletions)
+}
+
+func (s *Store) isGone(entry catalog.Entry) bool {
+	if entry.Key[0] == catalog.SpaceBlob {
+		return !s.has(decodeLocation(string(entry.Value)))
+	}
+	id := packID(entry.Key[len(entry.Key)-len(packID{}):])
+	_, exists := s.state(id)
+	return !exists && (s.remote == nil || !s.remote.mayHave(id))
 }

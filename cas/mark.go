@@ -16,6 +16,18 @@ const (
 	markedEntered       // it is a node, and what it refers to is marked too
 )
 
+// markSet is split by the first byte, so that a scan of the index, which is in order, stays in the processor's cache.
+type markSet [256]map[shortID]mark
+
+func (m *markSet) get(id shortID) mark { return m[id[0]][id] }
+
+func (m *markSet) set(id shortID, to mark) {
+	if m[id[0]] == nil {
+		m[id[0]] = map[shortID]mark{}
+	}
+	m[id[0]][id] = to
+}
+
 // Sweep is one collection: Mark all that is alive, Plan, perhaps Run, and End.
 // A store must have one at a time. Writers go on meanwhile.
 type Sweep struct {
@@ -27,14 +39,14 @@ type Sweep struct {
 	store *Store
 	// horizon is when the oldest hold began. No pack that has been used since is touched.
 	horizon  moment
-	marks    map[shortID]mark
+	marks    markSet
 	required map[keys.Owner]int
 	hinted   map[packID]bool // the packs that live references name, with a bucket
 }
 
 // BeginSweep starts a collection, which is itself a Hold.
 func (s *Store) BeginSweep() *Sweep {
-	w := &Sweep{store: s, End: s.Hold(), marks: map[shortID]mark{}, required: map[keys.Owner]int{}, hinted: map[packID]bool{}}
+	w := &Sweep{store: s, End: s.Hold(), required: map[keys.Owner]int{}, hinted: map[packID]bool{}}
 	s.holds.mu.Lock()
 	defer s.holds.mu.Unlock()
 	w.horizon = s.holds.horizonLocked()
@@ -48,7 +60,7 @@ func (w *Sweep) Mark(ref Ref) { w.mark(ref, markedLive) }
 func (w *Sweep) Enter(ref Ref) bool { return w.mark(ref, markedLive|markedEntered)&markedEntered == 0 }
 
 func (w *Sweep) mark(ref Ref, with mark) (before mark) {
-	before = w.marks[ref.id.short()]
+	before = w.marks.get(ref.id.short())
 	if w.store.remote != nil {
 		w.hinted[ref.hint.pack] = true
 	}
@@ -60,7 +72,7 @@ func (w *Sweep) mark(ref Ref, with mark) (before mark) {
 		}
 	}
 	if before|with != before {
-		w.marks[ref.id.short()] = before | with
+		w.marks.set(ref.id.short(), before|with)
 	}
 	return before
 }

@@ -153,7 +153,7 @@ func (w *Sweep) locate(ctx context.Context, key *keys.Key, isThere func(location
 	w.store.awaitIndex()
 	missing, prefix := w.required[key.Owner], indexKey(catalog.SpaceBlob, key.Owner, nil)
 	err = w.store.index.Scan(key, prefix, func(entry catalog.Entry) error {
-		marked := w.marks[shortID(entry.Key[len(prefix):])]
+		marked := w.marks.get(shortID(entry.Key[len(prefix):]))
 		if at := decodeLocation(string(entry.Value)); marked != 0 && isThere(at) {
 			if live[at.pack] = append(live[at.pack], extent{at.offset, at.length}); marked&markedRequired != 0 {
 				missing--

@@ -18,7 +18,7 @@ import (
 // A blob's new copy is durable before its old one goes, so a crash leaves at worst both.
 func (w *Sweep) Run(ctx context.Context, plan Plan) (done []Step, err error) {
 	s := w.store
-	w.marks = nil
+	w.marks = markSet{}
 	owners := make([]*keys.Key, len(plan.Steps))
 	for i, step := range plan.Steps {
 		state, _ := s.state(step.id)

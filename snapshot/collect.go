@@ -73,6 +73,7 @@ func (l *Library) Collect(ctx context.Context, options CollectOptions) (Collecte
 			return Collected{}, err
 		}
 	}
+	defer l.index.PostponeCompacting()()
 	collect := l.collectHome
 	if l.remote != nil {
 		collect = l.collectBucket

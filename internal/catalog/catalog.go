@@ -44,6 +44,7 @@ type Catalog struct {
 	log     *slog.Logger
 
 	generation atomic.Uint64
+	postponed  atomic.Bool // by PostponeCompacting
 	resets     chan struct{}
 	digests    sync.Map // by StreamID; each belongs to that stream's Book
 	doubtful   sync.Map // the streams that may have a failed record on disk
@@ -165,28 +166,40 @@ func unseal(owner *keys.Key, entry Entry) ([]byte, error) {
 }
 
 // Scan visits, in order, the entries whose keys have a prefix. Visit may use the index.
-func (c *Catalog) Scan(owner *keys.Key, prefix []byte, visit func(Entry) error) error {
-	for from := prefix; ; {
-		var page []Entry
-		err := c.using(c.mu.RLocker(), func() (err error) {
-			page, err = c.pageLocked(prefix, from)
-			for i := 0; i < len(page) && err == nil; i++ {
-				if page[i].Value != nil {
-					page[i].Value, err = unseal(owner, page[i])
-				}
-			}
-			return err
-		})
+func (c *Catalog) Scan(owner *keys.Key, prefix []byte, visit func(Entry) error) (err error) {
+	var page []Entry
+	for from := prefix; from != nil && err == nil; {
+		page, from, err = c.Page(owner, prefix, from)
 		for i := 0; i < len(page) && err == nil; i++ {
-			if page[i].Value != nil {
-				err = visit(page[i])
-			}
+			err = visit(page[i])
 		}
-		if err != nil || len(page) < pageEntries {
-			return err
-		}
-		from = append(slices.Clip(page[len(page)-1].Key), 0)
 	}
+	return err
+}
+
+// Page is one step of a Scan. Next is nil after the last. With no owner the values stay sealed.
+func (c *Catalog) Page(owner *keys.Key, prefix, from []byte) (page []Entry, next []byte, err error) {
+	err = c.using(c.mu.RLocker(), func() (err error) {
+		page, err = c.pageLocked(prefix, from)
+		next = after(page)
+		page = slices.DeleteFunc(page, func(entry Entry) bool { return entry.Value == nil })
+		for i := 0; i < len(page) && owner != nil && err == nil; i++ {
+			page[i].Value, err = unseal(owner, page[i])
+		}
+		return err
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	return page, next, nil
+}
+
+// after returns where the page after this one starts, or nil if there is none.
+func after(page []Entry) []byte {
+	if len(page) < pageEntries {
+		return nil
+	}
+	return append(slices.Clip(page[len(page)-1].Key), 0)
 }
 
 // pageLocked returns the next sealed entries, waiting deletions among them.
@@ -220,7 +233,7 @@ func (c *Catalog) Apply(owner *keys.Key, entries []Entry) error {
 	}
 	err := c.using(c.mu.RLocker(), func() (err error) {
 		if c.waiting.Len() == 0 && !c.copying {
-			sealed, err = c.db.write(sealed)
+			sealed, err = c.writeLocked(sealed)
 		}
 		return err
 	})
@@ -233,6 +246,13 @@ func (c *Catalog) Apply(owner *keys.Key, entries []Entry) error {
 		}
 		return c.storeWaitingLocked()
 	})
+}
+
+func (c *Catalog) writeLocked(sealed []Entry) (left []Entry, err error) {
+	if left, err = c.db.write(sealed); err == nil && !c.postponed.Load() {
+		c.db.considerCompacting()
+	}
+	return left, err
 }
 
 // storeWaitingLocked writes what waits, if there is room again. The order of the
@@ -252,7 +272,7 @@ func (c *Catalog) storeWaitingLocked() (err error) {
 		entries = append(entries, Entry{Key: []byte(key), Value: sealed})
 		return true
 	})
-	left, err := c.db.write(entries)
+	left, err := c.writeLocked(entries)
 	for _, entry := range entries[:len(entries)-len(left)] {
 		c.waiting.Delete(string(entry.Key))
 	}

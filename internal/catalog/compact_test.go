@@ -134,6 +134,39 @@ func TestShrinkingLeavesOnlyThePresentEntries(t *testing.T) {
 	s.verify(facts)
 }
 
+// Badger keeps the longest values apart from its tables.
+func TestShrinkingKeepsTheLongestFacts(t *testing.T) {
+	s := newShelf(t, t.TempDir())
+	for _, letter := range "abc" {
+		s.set(0, 3, strings.Repeat(string(letter), maxFact-8))
+	}
+	freed, err := s.catalog.Shrink(t.Context(), false)
+	s.must(err)
+	if s.verify(3); freed < 6*maxFact || s.catalog.Generation() != 1 {
+		t.Fatalf("freed %d bytes, in generation %d", freed, s.catalog.Generation())
+	}
+}
+
+func TestCompactingWaitsUntilItIsResumed(t *testing.T) {
+	s := newShelf(t, t.TempDir())
+	merged := func() bool {
+		s.catalog.db.compacting.Lock()
+		defer s.catalog.db.compacting.Unlock()
+		return s.catalog.db.db.Levels()[1].NumTables > 0
+	}
+	resume := s.catalog.PostponeCompacting()
+	for range fewTables + 4 {
+		s.set(0, 16, strings.Repeat("x", memtableBytes/16))
+	}
+	if merged() {
+		t.Fatal("the index was compacted meanwhile")
+	}
+	if resume(); !merged() {
+		t.Fatal("the index was not compacted afterwards")
+	}
+	s.verify(16)
+}
+
 func TestFactsChangeAndAreReadDuringCompaction(t *testing.T) {
 	const facts = 200
 	s := newShelf(t, t.TempDir())

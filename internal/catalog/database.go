@@ -52,6 +52,7 @@ func openDatabase(path string, room func() int64) (*database, error) {
 		WithNumMemtables(1).
 		WithNumCompactors(0). // They wake twenty times a second, and never look at the room.
 		WithNumLevelZeroTablesStall(1 << 30).
+		WithMaxLevels(2). // Compacting merges everything anyway. With more, a copy would hold tables of 64 MiB in memory.
 		WithValueLogFileSize(16 << 20).
 		WithBlockCacheSize(0).
 		WithCompression(options.None). // Values are encrypted.
@@ -186,17 +187,22 @@ func (d *database) write(entries []Entry) ([]Entry, error) {
 			return entries, err
 		}
 		entries = entries[count:]
-		if d.unchecked.Load() >= memtableBytes && d.compacting.TryLock() {
-			d.unchecked.Store(0)
-			go func() {
-				defer d.compacting.Unlock()
-				if err := guarded(d.compact); err != nil {
-					d.failure.Store(&err)
-				}
-			}()
-		}
 	}
 	return entries, nil
+}
+
+// considerCompacting compacts in the background, if enough has been written.
+func (d *database) considerCompacting() {
+	if !d.writable() || d.unchecked.Load() < memtableBytes || !d.compacting.TryLock() {
+		return
+	}
+	d.unchecked.Store(0)
+	go func() {
+		defer d.compacting.Unlock()
+		if err := guarded(d.compact); err != nil {
+			d.failure.Store(&err)
+		}
+	}()
 }
 
 func (d *database) failed() error {
@@ -227,7 +233,8 @@ func (d *database) commit(entries []Entry) (count int, err error) {
 	return count, txn.Commit()
 }
 
-// compact merges all tables once the new ones could be a quarter of the whole, so that its total cost stays linear.
+// compact merges all tables once the new ones could be a quarter of the whole. Badger then
+// merges them again and again, until no new table has come meanwhile.
 func (d *database) compact() error {
 	levels := d.db.Levels()
 	var size int64

@@ -5,13 +5,30 @@ import (
 	"context"
 	"errors"
 	"os"
-	"slices"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/pb"
+	"github.com/dgraph-io/ristretto/v2/z"
 
 	"github.com/loamfs/loam/internal/disk"
 )
 
 // minIndexWaste is the least that is worth the syncs of a new database.
 const minIndexWaste = 64 << 10
+
+var errFilledUp = errors.New("the disk has filled up while the index was copied")
+
+// PostponeCompacting is for work that may change every entry, and ends with Shrink. Compacting
+// beside it would rewrite the whole index for as long as it lasts. Calls must not overlap.
+func (c *Catalog) PostponeCompacting() (resume func()) {
+	c.postponed.Store(true)
+	return func() {
+		c.postponed.Store(false)
+		c.mu.RLock()
+		defer c.mu.RUnlock()
+		c.db.considerCompacting()
+	}
+}
 
 // Shrink gives up the index's old values and deletions, if they are worth it and there is room, and returns their
 // bytes. Badger would keep them until it had many tables, so the rest is copied into a new database. Reads
@@ -68,6 +85,7 @@ func (c *Catalog) setCopying(copying bool) {
 	})
 }
 
+// copyTo writes whole tables, in order, so the copy needs no compacting.
 func (c *Catalog) copyTo(ctx context.Context, path string) (err error) {
 	if err := os.RemoveAll(path); err != nil {
 		return err
@@ -76,26 +94,35 @@ func (c *Catalog) copyTo(ctx context.Context, path string) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = cmp.Or(err, copied.close(), copied.failed()) }()
-	for from := []byte{}; ctx.Err() == nil; {
-		var page, left []Entry
+	defer func() { err = cmp.Or(err, copied.close()) }()
+	if !copied.writable() {
+		return errFilledUp
+	}
+	tables, buffer := copied.db.NewStreamWriter(), z.NewBuffer(0, "")
+	defer func() { _ = buffer.Release() }()
+	defer tables.Cancel()
+	if err := tables.Prepare(); err != nil {
+		return err
+	}
+	var page []Entry
+	for from := []byte{}; from != nil && ctx.Err() == nil; buffer.Reset() {
 		err := c.using(c.mu.RLocker(), func() (err error) {
 			page, err = c.db.page(nil, from)
 			return err
 		})
-		if err == nil {
-			err = guarded(func() (err error) {
-				left, err = copied.write(page)
-				return err
-			})
-		}
-		if err == nil && (len(left) > 0 || c.streams.Room() < minRoom) {
-			err = errors.New("the disk has filled up while the index was copied")
-		}
-		if err != nil || len(page) < pageEntries {
+		if err != nil {
 			return err
 		}
-		from = append(slices.Clip(page[len(page)-1].Key), 0)
+		if c.streams.Room() < 2*minRoom { // Up to sixteen tables of 2 MiB are on their way.
+			return errFilledUp
+		}
+		for _, entry := range page {
+			badger.KVToBuffer(&pb.KV{Key: entry.Key, Value: entry.Value, Version: 1}, buffer)
+		}
+		if err := guarded(func() error { return tables.Write(buffer) }); err != nil {
+			return err
+		}
+		from = after(page)
 	}
-	return ctx.Err()
+	return cmp.Or(tables.Flush(), ctx.Err())
 }
