@@ -20,7 +20,7 @@ import (
 
 const (
 	erasedFile = "erased"
-	// shredSuffix makes a key's file pass for an unfinished one, which no start reads.
+	// shredSuffix makes a key's file pass for an unfinished one, which a start shreds unread.
 	shredSuffix = ".shred" + disk.TemporarySuffix
 )
 

@@ -2,6 +2,7 @@ package keys
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/loamfs/loam/internal/disk"
@@ -37,6 +38,9 @@ func TestAPowerCutInAnErasureLeavesTheKeyWholeOrRevoked(t *testing.T) {
 			}
 			if !interrupted && ring.Revoked("acme", "ann") != nil {
 				t.Fatal("a destroyed key came back")
+			}
+			if files, _ := ring.dir.Names(); slices.Contains(files, ring.fileOf("acme", "ann")+shredSuffix) {
+				t.Fatalf("after a cut at call %d the key stays, and nothing will destroy it", call)
 			}
 		}
 	}

@@ -41,7 +41,7 @@ func OpenShared(dir disk.Dir, master *Key, escrow Escrow) (*Ring, error) {
 	if err := r.rewrap(); err != nil {
 		return nil, err
 	}
-	return r, r.loadAll()
+	return r, r.start()
 }
 
 func (r *Ring) rewrap() error {

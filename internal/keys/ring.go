@@ -56,15 +56,21 @@ func Open(dir disk.Dir, nothingStored bool) (*Ring, error) {
 		return nil, err
 	}
 	r := newRing(dir, master)
-	return r, r.loadAll()
+	return r, r.start()
 }
 
+// start also destroys what a crash in Destroy left of a key.
+func (r *Ring) start() error { return cmp.Or(r.loadAll(), r.shredLeftovers()) }
+
 // Reread returns the keys as the next start would find them.
-func (r *Ring) Reread() (*Ring, error) {
+func (r *Ring) Reread() (again *Ring, err error) {
+	master := r.master
 	if r.escrow == nil {
-		return Open(r.dir, false)
+		if master, err = openMaster(r.dir, false); err != nil {
+			return nil, err
+		}
 	}
-	again := newRing(r.dir, r.master)
+	again = newRing(r.dir, master)
 	return again, again.loadAll()
 }
 
