@@ -92,7 +92,7 @@ func (l *Library) purge(ctx context.Context) error {
 		}
 		l.options.Log.Info("an owner has been erased", "owner", key.Owner)
 	}
-	return cmp.Or(l.declare(), l.expireNotes())
+	return l.declare()
 }
 
 func (l *Library) closeErased() {

@@ -46,6 +46,7 @@ func (l *Library) declare() error {
 
 // watchErasures finishes what an earlier worker began, and then takes part in other hosts' erasures until ctx ends.
 func (l *Library) watchErasures(ctx context.Context) {
+	notesDue := time.After(0)
 	for purged, due := false, time.After(0); ctx.Err() == nil; {
 		owners, changed := l.ring.Held()
 		var err error
@@ -57,6 +58,9 @@ func (l *Library) watchErasures(ctx context.Context) {
 			if len(l.ring.AllRevoked()) == 0 {
 				continue
 			}
+		case <-notesDue:
+			notesDue = time.After(l.expireNotes())
+			continue
 		case <-l.suspicion:
 		case <-due:
 		case <-ctx.Done():

@@ -17,6 +17,8 @@ const (
 	notesDir = "erasures"
 	// noteLife is how long an erasure that was interrupted can be asked for its receipt.
 	noteLife = 7 * 24 * time.Hour
+	// noteInterval is the longest wait between two looks for notes that have expired.
+	noteInterval = time.Hour
 )
 
 var noteFormat = disk.Format{Name: "note of an erasure", Magic: "loamnot", Version: 1}
@@ -75,16 +77,21 @@ func (n Note) Remove() error {
 	return cmp.Or(dir.Remove(n.file), dir.Sync())
 }
 
-func (l *Library) expireNotes() error {
-	dir, err := l.home.Sub(notesDir)
-	if err != nil {
-		return err
+// expireNotes returns when to look again, also for what it could not read or delete.
+func (l *Library) expireNotes() (wait time.Duration) {
+	wait = noteInterval
+	if _, _, err := l.home.Stat(notesDir); err != nil {
+		return wait
 	}
-	names, err := dir.Names()
+	dir, _ := l.home.Sub(notesDir)
+	names, _ := dir.Names()
 	for _, name := range names {
-		if _, written, missing := dir.Stat(name); missing == nil && time.Since(written) > noteLife {
-			err = cmp.Or(err, dir.Remove(name))
+		_, written, err := dir.Stat(name)
+		if left := noteLife - time.Since(written); err == nil && left > 0 {
+			wait = min(wait, left)
+		} else if err == nil {
+			_ = dir.Remove(name)
 		}
 	}
-	return err
+	return wait
 }

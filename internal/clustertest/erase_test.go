@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -16,22 +17,33 @@ import (
 	"github.com/loamfs/loam/snapshot"
 )
 
-func (h *host) erase(req client.EraseRequest) (client.Erased, error) {
+var eraseAnn = client.EraseRequest{User: "ann", Yes: true}
+
+func (h *host) erase(req client.EraseRequest) (client.Erased, error) { return h.eraseOnce(req, "") }
+
+func (h *host) eraseOnce(req client.EraseRequest, once snapshot.Once) (client.Erased, error) {
 	h.library.Ask()
-	erased, replied, err := (&erase.Eraser{Library: h.library, Sandboxes: h.sandboxes}).Erase(context.Background(), tenant, req, "")
+	erased, replied, err := (&erase.Eraser{Library: h.library, Sandboxes: h.sandboxes}).Erase(context.Background(), tenant, req, once)
 	if err == nil {
 		replied(true)
 	}
 	return erased, err
 }
 
+// giveAnn makes a sandbox with a file, and returns its user's id.
+func (h *host) giveAnn(content string) (owner string) {
+	h.library.Ask()
+	must(h.sandboxes.Create(context.Background(), tenant, client.OpenRequest{Sandbox: "anns", Options: client.Options{User: "ann"}}, ""))
+	if h.edit(named("anns"), "file", content); h.library.HasRemote() {
+		check(h.sync())
+	}
+	return must(h.library.Find(named("anns"))).Owner().String()
+}
+
 // withAnn is twoHosts with a second user, whose id it returns.
 func withAnn(t *testing.T) (w *world, a, b *host, owner string) {
 	w, a, b = twoHosts(t)
-	must(a.sandboxes.Create(t.Context(), tenant, client.OpenRequest{Sandbox: "anns", Options: client.Options{User: "ann"}}, ""))
-	a.edit(named("anns"), "file", bulk(1))
-	check(a.sync())
-	return w, a, b, must(a.erase(client.EraseRequest{User: "ann", DryRun: true})).Owner
+	return w, a, b, a.giveAnn(bulk(1))
 }
 
 // traces returns the objects, and the files of some homes, that are named by an owner.
@@ -152,4 +164,18 @@ func TestAHomeWithAnUnfinishedErasureJoinsABucket(t *testing.T) {
 	check(a.start())
 	w.awaitNoTraces(owners[0].String(), a)
 	must(w.sound().library.Stat(demo))
+}
+
+func TestTheNoteOfAnErasureExpiresWhileTheDaemonRuns(t *testing.T) {
+	w := newWorld(t)
+	a := w.newHost()
+	check(a.open(cluster.Config{}))
+	a.giveAnn("first")
+	must(a.eraseOnce(eraseAnn, snapshot.NewOnce([]byte("key"), nil)))
+	a.kill()
+	note := must(filepath.Glob(a.home + "/erasures/*"))[0]
+	check(os.Chtimes(note, time.Time{}, time.Now().Add(time.Second-7*24*time.Hour)))
+	a.tends = true
+	check(a.open(cluster.Config{}))
+	w.awaitNoTraces(filepath.Base(note), a)
 }
