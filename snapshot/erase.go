@@ -42,8 +42,9 @@ func (l *Library) WhenErased(endUse func()) { l.endUse = endUse }
 // IsErased reports whether a history's owner has been erased.
 func (l *Library) IsErased(id ID) bool { return l.ring.Erased(id.Owner()) }
 
-// Erase commits the erasure of owners. Purge carries it out.
+// Erase commits the erasure of owners. Purge carries it out, or else the watcher.
 func (l *Library) Erase(owners []keys.Owner) error {
+	defer l.suspectErasure()
 	if l.remote != nil {
 		if err := l.remote.Erase(owners); err != nil {
 			return err

@@ -166,6 +166,16 @@ func TestAHomeWithAnUnfinishedErasureJoinsABucket(t *testing.T) {
 	must(w.sound().library.Stat(demo))
 }
 
+func TestTheDaemonFinishesAnErasureThatItsRequestLeft(t *testing.T) {
+	w := newWorld(t)
+	a := w.newHost()
+	a.tends = true
+	check(a.open(cluster.Config{}))
+	owner := a.giveAnn(bulk(1))
+	check(a.library.Erase(must(a.library.EstateOf(tenant, "ann")).Owners))
+	w.awaitNoTraces(owner, a)
+}
+
 func TestTheNoteOfAnErasureExpiresWhileTheDaemonRuns(t *testing.T) {
 	w := newWorld(t)
 	a := w.newHost()
