@@ -189,3 +189,22 @@ func TestTheNoteOfAnErasureExpiresWhileTheDaemonRuns(t *testing.T) {
 	check(a.open(cluster.Config{}))
 	w.awaitNoTraces(filepath.Base(note), a)
 }
+
+func TestARepeatedErasureSparesTheNextUserOfTheName(t *testing.T) {
+	_, a, _, owner := withAnn(t)
+	once := snapshot.NewOnce([]byte("key"), nil)
+	a.set(func(name string) fate {
+		if strings.HasPrefix(name, "owners/") {
+			return fails
+		}
+		return passes
+	})
+	wantKind(t, second(a.eraseOnce(eraseAnn, once)), fault.Unreachable, "has not finished")
+	a.kill()
+	a.set(nil)
+	check(a.start())
+	check(a.library.Purge(t.Context()))
+	a.giveAnn("new")
+	wantText(t, must(a.eraseOnce(eraseAnn, once)).Owner, owner)
+	wantText(t, a.read(named("anns"), "file"), "new")
+}

@@ -36,8 +36,8 @@ type plan struct {
 	Owners  []keys.Owner       `cbor:"2,keyasint"`
 	Holders []cluster.Host     `cbor:"3,keyasint"`
 	Key     ed25519.PrivateKey `cbor:"4,keyasint"`
-	// Once and Outcome take the place of the rest, when a request that may be repeated has finished.
-	Once    snapshot.Once  `cbor:"5,keyasint,omitempty"`
+	Once    snapshot.Once      `cbor:"5,keyasint,omitempty"`
+	// Outcome takes the place of all but Once, when a request that may be repeated has finished.
 	Outcome *client.Erased `cbor:"6,keyasint,omitempty"`
 }
 
@@ -85,11 +85,11 @@ func (e *Eraser) eraseLocked(ctx context.Context, tenant string, req client.Eras
 	} else if noted.Outcome != nil && once == noted.Once {
 		return *noted.Outcome, nil
 	}
-	p, err := e.choosePlan(ctx, tenant, req.User, noted)
+	p, err := e.choosePlan(ctx, tenant, req.User, noted, once != "" && once == noted.Once)
 	if err != nil {
 		return client.Erased{}, err
 	}
-	if p.Erasure.DryRun = req.DryRun; req.DryRun {
+	if p.Once, p.Erasure.DryRun = once, req.DryRun; req.DryRun {
 		return client.Erased{Erasure: p.conclude(nil)}, nil
 	}
 	if err := note.Write(p); err != nil {
@@ -105,13 +105,13 @@ func (e *Eraser) eraseLocked(ctx context.Context, tenant string, req client.Eras
 	return outcome, nil
 }
 
-// choosePlan goes on with one that has been committed, unless the name has a new owner since.
-func (e *Eraser) choosePlan(ctx context.Context, tenant, user string, noted plan) (plan, error) {
+// choosePlan goes on with one that has been committed, unless the name has a new owner since and this is another request.
+func (e *Eraser) choosePlan(ctx context.Context, tenant, user string, noted plan, repeated bool) (plan, error) {
 	estate, err := e.Library.EstateOf(tenant, user)
 	switch {
 	case err != nil:
 		return plan{}, err
-	case len(noted.Owners) > 0 && (len(estate.Owners) == 0 || estate.Erased):
+	case len(noted.Owners) > 0 && (len(estate.Owners) == 0 || estate.Erased || repeated && estate.Owners[0] != noted.Owners[0]):
 		return noted, nil
 	case len(estate.Owners) == 0 && user == "":
 		return plan{}, fault.NotFound.Errorf("the tenant %q has stored nothing; check --tenant", tenant)
