@@ -17,7 +17,9 @@ type Estate struct {
 	// Owners has the one that was named first. It is empty if there is no such owner.
 	Owners []keys.Owner
 	// Erased says that the erasure has been committed, so that nothing below can be read any more.
-	Erased     bool
+	Erased bool
+	// Unfinished says that one of the owners is erased and not yet purged. Until then its key hides any new owner of its name.
+	Unfinished bool
 	SigningKey ed25519.PrivateKey
 
 	Ledgers   []*Ledger
@@ -60,6 +62,7 @@ func (l *Library) EstateOf(tenant, user string) (*Estate, error) {
 		if e.Owners = append(e.Owners, owner.Owner); !owner.Erased() {
 			e.Ledgers = append(e.Ledgers, l.current(owner))
 		}
+		e.Unfinished = e.Unfinished || owner.Erased()
 	}
 	if e.Erased, e.SigningKey = key.Erased(), l.ring.TenantOf(key).SigningKey(); e.Erased {
 		return e, nil

@@ -208,3 +208,19 @@ func TestARepeatedErasureSparesTheNextUserOfTheName(t *testing.T) {
 	wantText(t, must(a.eraseOnce(eraseAnn, once)).Owner, owner)
 	wantText(t, a.read(named("anns"), "file"), "new")
 }
+
+func TestALateHostErasesTheNextUserOfAName(t *testing.T) {
+	for name, req := range map[string]client.EraseRequest{"user": eraseAnn, "tenant": {WholeTenant: true, Yes: true}} {
+		t.Run(name, func(t *testing.T) {
+			w, a, _, _ := withAnn(t)
+			b := w.startImpatient()
+			b.read(named("anns"), "file")
+			must(a.erase(eraseAnn))
+			owner := a.giveAnn("new")
+			must(b.erase(req))
+			if left := w.traces(owner, b); len(left) > 0 {
+				t.Errorf("these stay: %v", left)
+			}
+		})
+	}
+}

@@ -97,7 +97,7 @@ func (e *Eraser) eraseLocked(ctx context.Context, tenant string, req client.Eras
 	}
 	outcome, err := e.carryOut(ctx, p)
 	if err != nil {
-		return outcome, fmt.Errorf("the erasure has not finished; the daemon goes on with what has begun, and the same command gives the receipt: %w", err)
+		return outcome, errUnfinished(err)
 	}
 	if once != "" {
 		return outcome, note.Write(plan{Once: once, Outcome: &outcome})
@@ -105,9 +105,19 @@ func (e *Eraser) eraseLocked(ctx context.Context, tenant string, req client.Eras
 	return outcome, nil
 }
 
+func errUnfinished(cause error) error {
+	return fmt.Errorf("the erasure has not finished; the daemon goes on with what has begun, and the same command gives the receipt: %w", cause)
+}
+
 // choosePlan goes on with one that has been committed, unless the name has a new owner since and this is another request.
 func (e *Eraser) choosePlan(ctx context.Context, tenant, user string, noted plan, repeated bool) (plan, error) {
 	estate, err := e.Library.EstateOf(tenant, user)
+	if err == nil && estate.Unfinished {
+		if err := e.Library.Purge(ctx); err != nil && estate.Erased { // A user who cannot be purged must not save the tenant.
+			return plan{}, errUnfinished(err)
+		}
+		estate, err = e.Library.EstateOf(tenant, user)
+	}
 	switch {
 	case err != nil:
 		return plan{}, err
