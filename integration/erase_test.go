@@ -104,6 +104,9 @@ func TestAReceiptNamesWhatAUserGaveAway(t *testing.T) {
 		m.loam("drive", "create", drive)
 	}
 	m.inside("gone", "echo secret > /data/file", "--user", "ann", "--ephemeral", "--drive", "brief:/data", "--drive", "read:/read:ro")
+	m.loam("drive", "create", "bygone", "--user", "ann")
+	m.inside("gone", "true", "--user", "ann", "--ephemeral", "--drive", "bygone:/data")
+	m.loam("rm", "drive/bygone")
 	finish := m.runUntilTold("running", "--user", "ann", "--drive", "busy:/data")
 	m.mount("watcher", "--user", "bob", "--drive", "busy:/data:ro")
 	var unreached strings.Builder

@@ -89,7 +89,7 @@ func (e *Eraser) unreached(ctx context.Context, tenant, user string, estate *sna
 			all = append(all, client.Unreached{Kind: kind, Detail: fmt.Sprintf("and %d more", len(names)-maxListed)})
 		}
 	}
-	external, shared, err := sandbox.Reach(estate)
+	external, shared, err := e.Sandboxes.Reach(estate)
 	if err != nil {
 		return nil, err
 	}

@@ -23,13 +23,13 @@ func isTenants(of snapshot.Info, r policy.Route) bool {
 	return isStored(r) && !isOwn(r) && !r.ReadOnly && user == ""
 }
 
-// reachOf has a user's own drives too, which a route does not tell apart.
-func reachOf(info snapshot.Info) (all []reach) {
+// reachOf leaves out a user's own drives, which a route does not tell from the tenant's.
+func (m *Manager) reachOf(info snapshot.Info) (all []reach) {
 	s, _ := decodeSettings(info.Settings) // What cannot be read reaches nothing.
 	for _, r := range s.routes() {
 		if r.Backend == policy.Host || r.Backend == policy.S3 {
 			all = append(all, reach{r.Source, true})
-		} else if name, _ := sharedName(info.Name.Tenant, info.User, r); isTenants(info, r) {
+		} else if name, _ := sharedName(info.Name.Tenant, info.User, r); isTenants(info, r) && m.library.LastSeenID(name).Owner() != info.ID.Owner() {
 			all = append(all, reach{Name: RefOf(name)})
 		}
 	}
@@ -38,7 +38,7 @@ func reachOf(info snapshot.Info) (all []reach) {
 
 // noteReach makes a record only of what is new for the user, and none in an outage.
 func (m *Manager) noteReach(st *state) error {
-	all := reachOf(st.history.Info())
+	all := m.reachOf(st.history.Info())
 	if len(all) == 0 || st.snapshot != nil || m.library.Outage() != nil {
 		return nil
 	}
@@ -63,11 +63,10 @@ func (m *Manager) noteReach(st *state) error {
 
 // Reach returns what an estate's sandboxes have, or had when they were mounted, beyond it: the sources of
 // external routes, and the tenant's drives and shared volumes that they could write to. Names may repeat.
-func Reach(estate *snapshot.Estate) (external, shared []string, err error) {
+func (m *Manager) Reach(estate *snapshot.Estate) (external, shared []string, err error) {
 	var all []reach
-	own := map[string]bool{}
 	for _, h := range estate.Histories {
-		own[RefOf(h.Name)], all = true, append(all, reachOf(h.Info)...)
+		all = append(all, m.reachOf(h.Info)...)
 	}
 	for _, ledger := range estate.Ledgers {
 		noted, err := snapshot.Facts[reach](ledger, reachTable, "")
@@ -78,7 +77,7 @@ func Reach(estate *snapshot.Estate) (external, shared []string, err error) {
 	for _, r := range all {
 		if r.External {
 			external = append(external, r.Name)
-		} else if !own[r.Name] && estate.User != "" {
+		} else if estate.User != "" {
 			shared = append(shared, r.Name)
 		}
 	}
