@@ -92,6 +92,17 @@ func TestAnExpiredArtifactOfTheTenantsDoesNotNameItsUsersSandbox(t *testing.T) {
 	remains{"the audit record": []byte(m.loam("audit", "--json"))}.wantNoTrace(t, "canary")
 }
 
+func TestAUsersArtifactIsNotRecordedAsThatOfTheNextSandboxOfAName(t *testing.T) {
+	m := startMachine(t)
+	m.inside("job", "echo secret > notes", "--user", "ann")
+	id := ask[client.Artifact](m, "promote", "job", "/workspace/notes", "--name", "user:canary").ID
+	m.loam("rm", "job")
+	m.loam("create", "job", "--user", "bob")
+	m.loam("artifact", "get", id)
+	wantMention(t, m.loam("erase", "--user", "ann", "--yes", "--json"), "user:canary at ")
+	remains{"the audit record": []byte(m.loam("audit", "--json"))}.wantNoTrace(t, "canary")
+}
+
 func TestAReceiptNamesWhatAUserGaveAway(t *testing.T) {
 	m := startMachine(t)
 	m.planted("ann")

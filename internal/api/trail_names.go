@@ -191,7 +191,8 @@ func snapshotOf(text string) string { return text[strings.LastIndexByte(text, '@
 
 func describeArtifact(subject *audit.Subject, a client.Artifact) {
 	subject.Artifact, subject.Name, subject.Version, subject.Snapshot = a.ID, a.Name, a.Version, a.Snapshot
-	if subject.Ref == "" && a.Scope != client.ScopeTenant { // Or a user's sandbox would be named under the tenant's key.
+	// The ref decides whose key the subject is under. Only an artifact that reserves the name has the same owner as that.
+	if subject.Ref == "" && a.Scope == client.ScopeSandbox {
 		subject.Ref = a.Sandbox
 	}
 }
