@@ -103,6 +103,16 @@ func TestAUsersArtifactIsNotRecordedAsThatOfTheNextSandboxOfAName(t *testing.T) 
 	remains{"the audit record": []byte(m.loam("audit", "--json"))}.wantNoTrace(t, "canary")
 }
 
+func TestAnErasureOnANewHostKeepsItsActor(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t)
+	a, _ := f.startHost()
+	a.loam("create", "job", "--user", "ann")
+	b, _ := f.startHost()
+	b.loam("--actor", "ticket 7", "erase", "--user", "ann", "--yes", "--json")
+	wantMention(t, b.loam("audit", "--action", "erase", "--json"), "ticket 7")
+}
+
 func TestAReceiptNamesWhatAUserGaveAway(t *testing.T) {
 	m := startMachine(t)
 	m.planted("ann")

@@ -181,6 +181,7 @@ func (t *trail) did(out any) {
 		if owner, err := strconv.ParseUint(out.Owner, 16, 64); err == nil { // This host may not have had the key.
 			about.Owner = keys.Owner(owner)
 		}
+		t.entry.ClaimsOwner = cmp.Or(t.entry.ClaimsOwner, t.server.Library.Audit().Owner(t.caller.tenant, "")) // Nor the tenant's.
 	case client.Turn:
 		t.didTurn(out)
 	}
