@@ -110,6 +110,7 @@ func TestAcceptance08DeleteAUser(t *testing.T) {
 	}
 	all.wantNoTrace(t, "canary")
 	wantEqual(t, "what is named by her id", all.named(erased.Owner), nil)
+	wantEqual(t, "the old versions of keys", after.named("an old keys/"), nil)
 	remaining := all.keys(t, f.keyFile)
 	after.opened(remaining).wantNoTrace(t, "canary")
 

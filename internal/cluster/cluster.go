@@ -127,6 +127,11 @@ func (c *Cluster) Deposit(name string, content []byte) ([]byte, error) {
 	return content, err
 }
 
+// Replace stores an object in place of any that has its name.
+func (c *Cluster) Replace(name string, content []byte) error {
+	return c.Note(c.bucket.Put(c.ctx, name, content))
+}
+
 var (
 	encoding, _ = cbor.EncOptions{Time: cbor.TimeRFC3339Nano}.EncMode()
 	decoding, _ = cbor.DecOptions{MaxArrayElements: objects.MaxSize}.DecMode()
@@ -151,13 +156,14 @@ func (c *Cluster) unseal(format disk.Format, key *keys.Key, name string, content
 	return nil
 }
 
-// List returns the names of the objects below a prefix, without that.
-func (c *Cluster) List(prefix string) (names []string, err error) {
-	err = objects.Walk(c.ctx, c.bucket, prefix, "", func(object objects.Object) error {
-		names = append(names, strings.TrimPrefix(object.Name, prefix))
+// Sizes returns the size of each object below a prefix, by its name without that.
+func (c *Cluster) Sizes(prefix string) (map[string]int64, error) {
+	sizes := map[string]int64{}
+	err := objects.Walk(c.ctx, c.bucket, prefix, "", func(object objects.Object) error {
+		sizes[strings.TrimPrefix(object.Name, prefix)] = object.Size
 		return nil
 	})
-	return names, c.Note(err)
+	return sizes, c.Note(err)
 }
 
 // Bucket returns the store.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -122,7 +123,9 @@ func (c *Cluster) Holders(owners []keys.Owner, among []Holder) (holders []Holder
 		hosts = append(hosts, holder.Host.ID)
 	}
 	if among == nil {
-		hosts, err = c.List(holdersPrefix)
+		var sizes map[string]int64
+		sizes, err = c.Sizes(holdersPrefix)
+		hosts = slices.Sorted(maps.Keys(sizes))
 	}
 	all := make([]Holder, len(hosts))
 	var group errgroup.Group
@@ -159,18 +162,12 @@ func (c *Cluster) Purge(ctx context.Context, prefix string, dryRun bool) (count 
 	return len(versions), bytes, c.noteUnlessRefused(ctx, err)
 }
 
-// Shred deletes every version of an object, except a current one that keep accepts.
-func (c *Cluster) Shred(name string, keep func(content []byte) bool) error {
+// Shred deletes every version of an object, or with keepCurrent the old ones.
+func (c *Cluster) Shred(name string, keepCurrent bool) error {
 	versions, err := c.bucket.Versions(c.ctx, name)
 	if err != nil {
 		return c.noteUnlessRefused(c.ctx, err)
 	}
-	content, err := c.Fetch(name)
-	if err != nil {
-		return err
-	}
-	// With none now, the one that was listed has been deleted, and the name may be about to be used again.
-	spared := content == nil || keep(content)
-	versions = slices.DeleteFunc(versions, func(version objects.Version) bool { return version.Name != name || version.Current && spared })
+	versions = slices.DeleteFunc(versions, func(version objects.Version) bool { return version.Name != name || version.Current && keepCurrent })
 	return c.noteUnlessRefused(c.ctx, objects.Purge(c.ctx, c.bucket, versions))
 }

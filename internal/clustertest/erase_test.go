@@ -224,3 +224,22 @@ func TestALateHostErasesTheNextUserOfAName(t *testing.T) {
 		})
 	}
 }
+
+func TestAHostThatStallsInAPurgeSparesTheNextKeyOfTheName(t *testing.T) {
+	t.Parallel()
+	everyStep(t, func(t *testing.T, step int) bool {
+		w, a, b, _ := withAnn(t)
+		owners := must(b.library.EstateOf(tenant, "ann")).Owners
+		check(errors.Join(a.library.Erase(owners), b.library.Erase(owners)))
+		reached := b.at(step, func() {
+			check(a.library.Purge(t.Context()))
+			a.giveAnn("new")
+		}, nil)
+		check(b.library.Purge(t.Context()))
+		if !reached() {
+			return false
+		}
+		wantText(t, w.sound().read(named("anns"), "file"), "new")
+		return true
+	})
+}

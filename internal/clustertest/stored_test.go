@@ -21,13 +21,14 @@ func worldIn(t *testing.T, dir string) *world {
 	return &world{t: t, bucket: must(objects.OpenDirectory(filepath.Join(dir, "bucket"))), keyFile: filepath.Join(dir, "key")}
 }
 
-// fillBucket leaves a sandbox that is held, with enough segments that one repeats others, after a collection and an erasure.
+// fillBucket leaves a sandbox that is held, with enough segments that one repeats others, after a collection and the erasure of a name that is used again.
 func fillBucket(w *world) {
 	a := w.startHost()
 	a.create("demo")
 	a.edit(memories, "notes.md", "# Notes\n")
-	must(a.sandboxes.Create(w.t.Context(), tenant, client.OpenRequest{Sandbox: "erased", Options: client.Options{User: "erased"}}, ""))
-	must(a.erase(client.EraseRequest{User: "erased", Yes: true}))
+	a.giveAnn("erased")
+	must(a.erase(eraseAnn))
+	a.giveAnn("new")
 	s := must(a.enter(demo, false))
 	check(errors.Join(s.write("kept", bulk(0)[:4<<10]), s.write("dead", bulk(1)), s.Send(), s.write("dead", "")))
 	for i := range 9 {
@@ -53,6 +54,7 @@ func TestEveryStoredBucketStillOpens(t *testing.T) {
 		h := worldIn(t, dir).startHost()
 		wantText(t, h.read(demo, "file")+h.read(memories, "notes.md"), "8# Notes\n")
 		wantText(t, h.read(demo, "kept"), bulk(0)[:4<<10])
+		wantText(t, h.read(named("anns"), "file"), "new")
 		s := must(h.enter(demo, true))
 		wantText(t, must(contentOf(h.library.View(must(s.Resolve("v3")).Volumes[s.volume]), "file")), "3")
 		s.close()

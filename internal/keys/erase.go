@@ -130,14 +130,7 @@ func (r *Ring) AllRevoked() []*Key {
 func (r *Ring) Destroy(key *Key) error {
 	file := r.fileOf(key.Tenant, key.User)
 	if r.escrow != nil {
-		isReused := func(content []byte) bool {
-			current, _, err := unwrap(r.master, file, file, content)
-			return err == nil && !r.Erased(current.Owner)
-		}
-		if err := r.escrow.Shred(keyObject(file), isReused); err != nil {
-			return err
-		}
-		if err := r.escrow.Shred(ownerObject(key.Owner), func([]byte) bool { return false }); err != nil {
+		if err := r.withdraw(key, file); err != nil {
 			return err
 		}
 	}

@@ -1,8 +1,11 @@
 package keys
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
@@ -17,15 +20,30 @@ type Escrow interface {
 	Fetch(name string) ([]byte, error)
 	// Deposit stores content unless the name is taken, and returns what has the name then.
 	Deposit(name string, content []byte) ([]byte, error)
-	// List returns the names below a prefix, without that.
-	List(prefix string) ([]string, error)
-	// Shred deletes every version of what has a name, except a current one that keep accepts.
-	Shred(name string, keep func(content []byte) bool) error
+	// Replace stores content in place of what has a name.
+	Replace(name string, content []byte) error
+	// Sizes returns the size of all below a prefix, by name without that.
+	Sizes(prefix string) (map[string]int64, error)
+	// Shred deletes every version of what has a name, or with keepCurrent the old ones.
+	Shred(name string, keepCurrent bool) error
 }
 
 // A key is in escrow under its file's name, and its owner's id leads to that name.
 func keyObject(file string) string   { return "keys/" + file }
 func ownerObject(owner Owner) string { return "owners/" + owner.String() }
+
+// tombstone takes the place of an erased key in escrow, and the next owner of its name takes the next
+// place. If the place were used again, the deletion of a host that had stalled could hit the new key.
+var tombstone = disk.Format{Name: "place of an erased key", Magic: "loamgon", Version: 1}.Header()
+
+// pastTombstones asks for each place of a key's file in turn, and returns the first other answer.
+func pastTombstones(file string, ask func(name string) ([]byte, error)) ([]byte, error) {
+	for name, erased := keyObject(file), 1; ; name, erased = keyObject(file)+"-"+strconv.Itoa(erased), erased+1 {
+		if content, err := ask(name); err != nil || !bytes.Equal(content, tombstone) {
+			return content, err
+		}
+	}
+}
 
 // HasOwners reports whether dir has the key of any owner, without which nothing can be stored.
 func HasOwners(dir disk.Dir) (bool, error) {
@@ -105,12 +123,12 @@ func (r *Ring) deposit(file string, content []byte) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.escrow.Deposit(keyObject(file), content)
+	return pastTombstones(file, func(name string) ([]byte, error) { return r.escrow.Deposit(name, content) })
 }
 
 // fetch brings a key here, if it is in escrow.
 func (r *Ring) fetch(file string) error {
-	content, err := r.escrow.Fetch(keyObject(file))
+	content, err := pastTombstones(file, r.escrow.Fetch)
 	if content == nil || err != nil {
 		return err
 	}
@@ -130,15 +148,15 @@ func (r *Ring) fetch(file string) error {
 
 // FetchAll brings every key in escrow here.
 func (r *Ring) FetchAll() error {
-	files, err := r.escrow.List(keyObject(""))
+	sizes, err := r.escrow.Sizes(keyObject(""))
 	here := map[string]bool{}
 	for _, key := range r.All() {
 		here[r.fileOf(key.Tenant, key.User)] = true
 	}
 	var group errgroup.Group
 	group.SetLimit(parallelFetches)
-	for _, file := range files {
-		if !here[file] {
+	for name, size := range sizes {
+		if file, _, _ := strings.Cut(name, "-"); !here[file] && size != int64(len(tombstone)) {
 			group.Go(func() error { return r.fetch(file) })
 		}
 	}
@@ -151,4 +169,24 @@ func (r *Ring) fetchOwner(owner Owner) error {
 		return err
 	}
 	return r.fetch(string(file))
+}
+
+// withdraw takes a key out of escrow, with its old versions.
+func (r *Ring) withdraw(key *Key, file string) error {
+	_, err := pastTombstones(file, func(name string) ([]byte, error) {
+		content, err := r.escrow.Fetch(name)
+		if content != nil && err == nil && !bytes.Equal(content, tombstone) {
+			if there, _, damage := unwrap(r.master, file, name, content); damage != nil || there.Owner == key.Owner {
+				content, err = tombstone, r.escrow.Replace(name, tombstone)
+			}
+		}
+		if err != nil {
+			return nil, err
+		}
+		return content, r.escrow.Shred(name, true)
+	})
+	if err != nil {
+		return err
+	}
+	return r.escrow.Shred(ownerObject(key.Owner), false)
 }
