@@ -69,7 +69,10 @@ func (l *Library) Collect(ctx context.Context, options CollectOptions) (Collecte
 		l.options.Log.Warn("cannot seal before collecting", "error", err)
 	}
 	if !options.DryRun {
-		if err := cmp.Or(l.hearErasures(), l.purge(ctx)); err != nil {
+		if err := l.hearErasures(); err != nil {
+			return Collected{}, err
+		}
+		if err := l.purge(ctx); err != nil && !errors.Is(err, fault.Refused) { // The watcher reports that.
 			return Collected{}, err
 		}
 	}

@@ -67,6 +67,11 @@ func (l *Library) Purge(ctx context.Context) error {
 	return l.purge(ctx)
 }
 
+// IsPurged reports whether this host has finished with some erased owners.
+func (l *Library) IsPurged(owners []keys.Owner) bool {
+	return !slices.ContainsFunc(l.ring.AllRevoked(), func(key *keys.Key) bool { return slices.Contains(owners, key.Owner) })
+}
+
 // purge needs upkeep. It also takes what a request that was under way stored after an earlier purge.
 func (l *Library) purge(ctx context.Context) error {
 	if len(l.ring.ErasedOwners()) == 0 {
@@ -87,13 +92,23 @@ func (l *Library) purge(ctx context.Context) error {
 			return err
 		}
 	}
+	// Objects that the bucket has locked hold up only their owner, and that one's tenant.
+	var refusal error
+	waiting := map[string]bool{}
 	for _, key := range revoked {
-		if err := l.purgeOwner(ctx, key); err != nil {
-			return err
+		if key.User == "" && waiting[key.Tenant] {
+			continue
 		}
-		l.options.Log.Info("an owner has been erased", "owner", key.Owner)
+		switch err := l.purgeOwner(ctx, key); {
+		case errors.Is(err, fault.Refused):
+			refusal, waiting[key.Tenant] = cmp.Or(refusal, err), true
+		case err != nil:
+			return err
+		default:
+			l.options.Log.Info("an owner has been erased", "owner", key.Owner)
+		}
 	}
-	return l.declare()
+	return cmp.Or(l.declare(), refusal)
 }
 
 func (l *Library) closeErased() {

@@ -93,6 +93,32 @@ func TestAnErasureThatLosesTheBucketAtAnyStepIsFinished(t *testing.T) {
 	})
 }
 
+func TestLockedObjectsHoldUpOnlyTheirOwnersErasure(t *testing.T) {
+	for _, user := range []string{"abe", "zoe"} { // One is purged before ann, and the other after.
+		w, a, _, ann := withAnn(t)
+		for _, name := range []string{user, "garbage"} {
+			must(a.sandboxes.Create(t.Context(), tenant, client.OpenRequest{Sandbox: name, Options: client.Options{User: name}}, ""))
+			a.edit(named(name), "file", bulk(2))
+		}
+		check(a.sync())
+		check(a.sandboxes.Remove(tenant, live("garbage")))
+		a.locked = ann
+		wantKind(t, second(a.erase(client.EraseRequest{User: "ann", Yes: true})), fault.Refused, "locked")
+		if left := w.traces(must(a.erase(client.EraseRequest{User: user, Yes: true})).Owner, a); len(left) > 0 {
+			t.Errorf("these stay: %v", left)
+		}
+		if collected := must(a.collect(snapshot.CollectOptions{})); len(collected.Steps) == 0 {
+			t.Errorf("gc freed nothing: %+v", collected)
+		}
+
+		wantKind(t, second(a.erase(client.EraseRequest{WholeTenant: true, Yes: true})), fault.Refused, "locked")
+		a.locked = ""
+		if left := w.traces(must(a.erase(client.EraseRequest{WholeTenant: true, Yes: true})).Owner, a); len(left)+len(w.traces(ann, a)) > 0 {
+			t.Errorf("these stay: %v, %v", left, w.traces(ann, a))
+		}
+	}
+}
+
 func TestAHostThatHasNotHeardOfAnErasureBringsNothingBack(t *testing.T) {
 	for name, req := range map[string]client.EraseRequest{"user": {User: "ann", Yes: true}, "tenant": {WholeTenant: true, Yes: true}} {
 		t.Run(name, func(t *testing.T) {

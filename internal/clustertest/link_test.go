@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,6 +39,8 @@ type link struct {
 	decide func(name string) fate
 	// hang, if set while no request is under way, precedes each failure.
 	hang func()
+	// locked, if set while no request is under way, is in the names whose versions cannot be deleted.
+	locked string
 	// before precedes each request, which it can fail.
 	before atomic.Pointer[func(writes bool) error]
 }
@@ -124,6 +127,9 @@ func (l *link) Versions(ctx context.Context, prefix string) ([]objects.Version, 
 }
 
 func (l *link) DeleteVersion(_ context.Context, version objects.Version) error {
+	if l.locked != "" && strings.Contains(version.Name, l.locked) {
+		return fault.Refused.Errorf("the object is locked")
+	}
 	return l.carry(version.Name, func() error { return l.Store.DeleteVersion(context.Background(), version) })
 }
 

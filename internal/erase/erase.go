@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/ed25519"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -135,7 +136,8 @@ func (e *Eraser) carryOut(ctx context.Context, p plan) (outcome client.Erased, e
 	if err := e.Library.Erase(p.Owners); err != nil {
 		return outcome, err
 	}
-	if err := e.Library.Purge(ctx); err != nil {
+	// The bucket's refusal may be about an earlier erasure.
+	if err := e.Library.Purge(ctx); err != nil && (!errors.Is(err, fault.Refused) || !e.Library.IsPurged(p.Owners)) {
 		return outcome, err
 	}
 	behind, err := e.Library.AwaitHolders(ctx, p.Owners)

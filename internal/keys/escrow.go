@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/loamfs/loam/internal/disk"
+	"github.com/loamfs/loam/internal/fault"
 )
 
 const parallelFetches = 16
@@ -176,7 +177,7 @@ func (r *Ring) withdraw(key *Key, file string) error {
 	_, err := pastTombstones(file, func(name string) ([]byte, error) {
 		content, err := r.escrow.Fetch(name)
 		if content != nil && err == nil && !bytes.Equal(content, tombstone) {
-			if there, _, damage := unwrap(r.master, file, name, content); damage != nil || there.Owner == key.Owner {
+			if there, _, failure := unwrap(r.master, file, name, content); errors.Is(failure, fault.Damaged) || failure == nil && there.Owner == key.Owner {
 				content, err = tombstone, r.escrow.Replace(name, tombstone)
 			}
 		}
