@@ -12,6 +12,7 @@ import (
 
 	"github.com/loamfs/loam/internal/connection"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/keylock"
 	"github.com/loamfs/loam/internal/mount"
 	"github.com/loamfs/loam/internal/policy"
 	"github.com/loamfs/loam/internal/ref"
@@ -56,9 +57,10 @@ type Manager struct {
 	stopping sync.Mutex     // Stands in for the name locks once the manager is closed.
 	limiting sync.Mutex     // Orders the changes to the settings of shared volumes.
 
+	locks keylock.Locks[snapshot.Name]
+
 	// mu guards the fields below. Take a name lock before it, never after.
 	mu        sync.Mutex
-	locks     map[snapshot.Name]*nameLock
 	mounted   map[string]*mounted // By mount id.
 	runs      map[string]*run     // By run id.
 	settingUp map[snapshot.Name]bool
@@ -70,7 +72,7 @@ func New(config Config) *Manager {
 	m := &Manager{
 		log: config.Log, policy: config.Policy, library: config.Library, mounts: config.Mounts,
 		connections: config.Connections, keeper: config.Keeper, hidden: config.Hidden,
-		locks: map[snapshot.Name]*nameLock{}, mounted: map[string]*mounted{}, runs: map[string]*run{},
+		mounted: map[string]*mounted{}, runs: map[string]*run{},
 		settingUp: map[snapshot.Name]bool{}, evicted: map[string]snapshot.Name{},
 	}
 	m.closing, m.refuse = context.WithCancel(context.Background())
@@ -87,36 +89,20 @@ func (m *Manager) Close() {
 	m.changes.Wait()
 }
 
-// A nameLock orders the mounts, unmounts and removal of one sandbox. Snapshots
+// lock orders the mounts, unmounts and removal of one sandbox. Snapshots
 // and reads do not take it: they may come from a setup that runs under it.
-type nameLock struct {
-	sync.Mutex
-	users int
-}
-
 func (m *Manager) lock(name snapshot.Name) (unlock func(), err error) {
 	m.mu.Lock()
 	if m.closing.Err() != nil {
 		m.mu.Unlock()
 		return nil, fault.Unreachable.Errorf("the daemon is stopping or restarting; try again in a moment")
 	}
-	l := m.locks[name]
-	if l == nil {
-		l = &nameLock{}
-		m.locks[name] = l
-	}
-	l.users++
 	m.changes.Add(1)
 	m.mu.Unlock()
 
-	l.Lock()
+	release, _ := m.locks.Lock(context.Background(), name) // Only its context makes it fail.
 	return func() {
-		l.Unlock()
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		if l.users--; l.users == 0 {
-			delete(m.locks, name)
-		}
+		release()
 		m.changes.Done()
 	}, nil
 }
