@@ -30,9 +30,18 @@ func (w *Sweep) PlanFor(ctx context.Context, key *keys.Key, grace time.Duration)
 	if err != nil {
 		return plan, err
 	}
-	// The index may also know of packs that another host has dropped.
+	// The index may also know of packs that another host has dropped, however long ago. So a use
+	// proves nothing of a pack that was not listed, and says only that it may have been made since.
+	var unasked error
 	stays := func(at location) bool {
-		return !st.dropped[at.pack] && (at.end() <= listed[at.pack].Size || s.isUsedSince(at.pack, w.horizon))
+		if at.end() <= listed[at.pack].Size {
+			return !st.dropped[at.pack]
+		}
+		there := unasked == nil && s.isUsedSince(at.pack, w.horizon)
+		if there {
+			there, unasked = s.stays(ctx, key, st, at.pack)
+		}
+		return there
 	}
 	live, missing := map[packID][]extent{}, 0
 	for _, again := range []bool{false, true} {
@@ -40,7 +49,7 @@ func (w *Sweep) PlanFor(ctx context.Context, key *keys.Key, grace time.Duration)
 		if err = s.learnListed(ctx, key, st, listed, again); err == nil {
 			missing, err = w.locate(ctx, key, stays, live)
 		}
-		if missing == 0 || err != nil {
+		if err = cmp.Or(err, unasked); missing == 0 || err != nil {
 			break
 		}
 	}

@@ -165,12 +165,11 @@ func (p *pass) visit(ctx context.Context, held *holding) error {
 func (p *pass) markPublished(ctx context.Context, h *History) error {
 	r, info := p.library.remote, h.Info()
 	for range barAttempts {
-		stamp, facts, err := h.book.Published()
+		stamp, roots, err := h.published()
 		if stamp.Number == 0 && h.isBranch() {
 			stamp = cluster.Stamp{Tenure: cluster.Held, Writer: cluster.Host{ID: info.Host}}
 		}
-		roots, rootsErr := refsOf(valuesOf(facts.All()))
-		if err := cmp.Or(err, rootsErr, p.markRoots(ctx, roots)); err != nil || stamp.Tenure != cluster.Held {
+		if err := cmp.Or(err, p.markRoots(ctx, roots)); err != nil || stamp.Tenure != cluster.Held {
 			return err
 		}
 		// A host keeps its branches for good, and what uses one there holds a sandbox too.
@@ -191,6 +190,21 @@ func (p *pass) markPublished(ctx context.Context, h *History) error {
 	}
 	p.noteBusy(h.key, fmt.Sprintf("%s kept changing during the collection", info.Name))
 	return nil
+}
+
+// published returns the newest stamp, and the roots that another host would find. Until a head is sent, that is the first one.
+func (h *History) published() (cluster.Stamp, []cas.Ref, error) {
+	stamp, facts, err := h.book.Published()
+	roots, rootsErr := refsOf(valuesOf(facts.All()))
+	if err := cmp.Or(err, rootsErr); err != nil || len(slices.Collect(facts.Group(tableHead, ""))) > 0 {
+		return stamp, roots, err
+	}
+	first, err := h.library.firstHead(h.key, h.id)
+	if errors.Is(err, fault.NotFound) {
+		return stamp, roots, nil
+	}
+	born, rootsErr := rootsOf(&first)
+	return stamp, append(roots, born...), cmp.Or(err, rootsErr)
 }
 
 func (p *pass) describe() Collected {

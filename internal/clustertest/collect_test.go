@@ -277,3 +277,67 @@ func everyStep(t *testing.T, run func(t *testing.T, step int) (reached bool)) {
 		t.Error("there were no steps")
 	}
 }
+
+// Until its first change is sent, the bucket has a history only as it was born.
+func TestACollectorKeepsWhatItsOwnUnsentSandboxWasBornWith(t *testing.T) {
+	w, a, _ := littered(t)
+	a.edit(demo, "born", bulk(2))
+	check(a.sync())
+	origin := must(a.library.Stat(demo))
+	check(a.library.Create(snapshot.Spec{Name: named("new"), User: origin.User, Settings: origin.Settings, Volumes: origin.Volumes}))
+	check(a.sandboxes.Remove(tenant, live("demo")))
+
+	// Its file goes once the collector has sent all that it had, and before it takes the lease.
+	change := func(writes bool) error {
+		if writes && a.before.Swap(nil) != nil {
+			a.edit(named("new"), "born", "")
+		}
+		return nil
+	}
+	a.before.Store(&change)
+	must(a.collect(snapshot.CollectOptions{}))
+	a.kill()
+	wantText(t, w.sound().read(named("new"), "born"), bulk(2))
+}
+
+// forgetDrops does what a collection does a day later.
+func (h *host) forgetDrops() {
+	type dropped struct {
+		Key string `cbor:"1,keyasint"`
+	}
+	ledger := h.library.FindLedger(tenant, "default")
+	check(ledger.Update(func(tx *snapshot.LedgerTx) error {
+		for _, each := range must(snapshot.Facts[dropped](ledger, "dropped", "")) {
+			tx.Delete("dropped", "", each.Key)
+		}
+		return nil
+	}))
+}
+
+func TestAPackThatWentLongAgoIsNotTakenForALiveCopy(t *testing.T) {
+	t.Parallel()
+	for range 8 { // It takes a collector that keeps the first host's copy, and that is up to chance.
+		w, a, b := twoHosts(t)
+		// Each host stores the same file, and the first one's index ends up with the other's copy.
+		a.edit(demo, "kept", bulk(0))
+		check(a.sync())
+		must(a.collect(snapshot.CollectOptions{DryRun: true}))
+		b.create("other")
+		b.edit(named("other"), "kept", bulk(0))
+		b.edit(named("other"), "dead", bulk(1))
+		check(b.sync())
+		wantText(t, a.read(named("other"), "dead"), bulk(1))
+		must(a.collect(snapshot.CollectOptions{DryRun: true}))
+		check(b.sandboxes.Remove(tenant, live("other")))
+		must(b.collect(snapshot.CollectOptions{}))
+		b.forgetDrops()
+		check(a.library.FindLedger(tenant, "default").Refresh())
+
+		// Deduplication tries the pack that went, which is still in the cache.
+		release := a.library.Hold()
+		a.edit(demo, "revived", bulk(1))
+		must(a.collect(snapshot.CollectOptions{}))
+		release()
+		wantText(t, w.sound().read(demo, "kept"), bulk(0))
+	}
+}
