@@ -58,7 +58,7 @@ func (l *Library) BeginExpiry() (end func(), err error) {
 	}, nil
 }
 
-// Standings visits a tenant's histories, one at a time, with their snapshots, newest first.
+// Standings visits a tenant's histories, other hosts' branches too, one at a time, with their snapshots, newest first.
 // It fails if any cannot be read as the bucket has it now, since that one may need any other's snapshots.
 func (l *Library) Standings(ctx context.Context, tenant string, visit func(*Standing, []Snapshot) error) error {
 	ledger := l.FindLedger(tenant, "")
@@ -71,7 +71,7 @@ func (l *Library) Standings(ctx context.Context, tenant string, visit func(*Stan
 	}
 	var visiting sync.Mutex
 	one := func(b birth) error {
-		if ctx.Err() != nil || l.isBornForeign(b) {
+		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 		standing, log, err := l.standingOf(b.ID)
@@ -100,6 +100,9 @@ func (l *Library) standingOf(id ID) (*Standing, []Snapshot, error) {
 		return nil, nil, err
 	}
 	defer h.unreference()
+	if err := h.checkNotOvertaken(); err != nil {
+		return nil, nil, err
+	}
 	current := h.head.Load() // Before the log, which then has every snapshot that it names.
 	log, logErr := h.Log()
 	spared, sparedErr := h.spared()
@@ -112,6 +115,19 @@ func (l *Library) standingOf(id ID) (*Standing, []Snapshot, error) {
 		Info: current.Info, Ancestry: current.Descent.Ancestry, Picks: current.Descent.Picks, Saved: !current.Unsaved,
 		Used: slices.MaxFunc(times, time.Time.Compare), Spared: spared, Elsewhere: h.holder(), made: current.Made, noted: u.Time,
 	}, log, cmp.Or(logErr, sparedErr, useErr)
+}
+
+// checkNotOvertaken is for a holder that has had nothing to send, and so may not have heard of a takeover for days.
+func (h *History) checkNotOvertaken() error {
+	if !h.isHeld() {
+		return nil
+	}
+	overtaken, err := h.book.Overtaken()
+	if overtaken {
+		h.doubt()
+		return fault.Conflict.Errorf("another host has taken over %s", h.Info().Name)
+	}
+	return err
 }
 
 // holder names the other host that holds the history, even if its lease has lapsed, or is empty.
@@ -153,7 +169,10 @@ func (l *Library) tidy(id ID, work func(*History) error) error {
 	if err != nil {
 		return err
 	}
-	err = work(h)
+	// Other hosts note their uses and pins without a claim, and the pass may have read those long ago.
+	if err = cmp.Or(l.ledgerOf(h.key).Refresh(), l.ledgerOf(l.ring.TenantOf(h.key)).Refresh()); err == nil {
+		err = work(h)
+	}
 	release()
 	return cmp.Or(err, h.SendChanges())
 }
@@ -247,7 +266,9 @@ func (l *Library) RemoveUnused(of *Standing) error {
 	if err != nil {
 		return err
 	}
-	err = h.markExpiring(of)
+	if err = l.ledgerOf(h.key).Refresh(); err == nil { // For the uses on other hosts.
+		err = h.markExpiring(of)
+	}
 	if release(); err != nil {
 		return err
 	}

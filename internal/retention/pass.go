@@ -134,7 +134,7 @@ func (p *pass) expireSnapshots(h *history) (err error) {
 	}
 	gone := due
 	switch {
-	case h.withheld:
+	case h.withheld && h.Host == "": // A branch is always its own host's to tidy.
 		return fault.Conflict.Errorf("host %q holds it, and applies retention there", h.Elsewhere)
 	case len(due) == 0:
 		return nil
