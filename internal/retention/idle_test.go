@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/loamfs/loam/client"
+	"github.com/loamfs/loam/internal/ref"
+	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/snapshot"
 )
 
@@ -57,6 +59,24 @@ func TestAnIdleSandboxGoesAndLeavesItsArtifacts(t *testing.T) {
 	f.wantSandboxes("named", "written")
 	must(f.free(t.Context(), defaultCollection))
 	wantEqual(t, "the artifact", f.content(client.ArtifactRef{Sandbox: "idle", Name: "report"}), "done")
+}
+
+func TestAnIdleSandboxStaysWhileItHasTheBaseOfANamedSnapshot(t *testing.T) {
+	f := newFixture(t, idleForAWeek)
+	f.create("demo", client.Options{})
+	f.nameSnapshot("demo", "before")
+	f.fork("demo", "idle")
+	f.fork("demo", "other")
+	f.edit("idle", "1")
+	for _, name := range []string{"demo", "other"} {
+		must(f.merge("idle", name, client.MergeRequest{}))
+		f.nameSnapshot(name, "merged")
+	}
+	must(f.Sandboxes.Restore(tenant, parse("demo@before"), ref.Ref{}, client.RestoreRequest{}, sandbox.Limits{}))
+	f.apply()
+	f.wait(8 * day)
+	f.apply()
+	must(f.merge("demo@merged", "other", client.MergeRequest{}))
 }
 
 func TestASandboxThatIsOpenOrJustUsedIsNotRemoved(t *testing.T) {

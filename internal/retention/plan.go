@@ -55,7 +55,7 @@ type history struct {
 	unused    time.Duration
 	// lapsed says that a rule's expire_after has passed, and withheld that something is due but another host holds it.
 	mounted, named, lapsed, withheld bool
-	// forks counts those made of it, and heirs the other live states that have any of its snapshots.
+	// forks counts those made of it, and heirs the others whose live state or kept snapshots descend from it.
 	forks, heirs int
 }
 
@@ -140,8 +140,16 @@ func (p plan) countDependents(h *history) {
 		p.histories[h.Origin.History].forks++
 	}
 	others := map[snapshot.ID]bool{}
-	for _, strand := range h.Ancestry {
-		others[strand.History] = true
+	note := func(ancestry snapshot.Ancestry) {
+		for _, strand := range ancestry {
+			others[strand.History] = true
+		}
+	}
+	note(h.Ancestry)
+	for _, s := range h.snapshots {
+		if s.kept {
+			note(s.ancestry)
+		}
 	}
 	for id := range others {
 		if other := p.histories[id]; other != nil && other != h {
