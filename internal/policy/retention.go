@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"time"
 )
@@ -88,10 +89,10 @@ func (r *Retention) read(top table) {
 	r.AnyDrive.read(t.table("drives", ruleKeys...))
 
 	artifacts := t.table("artifacts", ruleKeys...)
-	if artifacts.has("keep_last") || artifacts.has("expire_after") {
+	r.Artifacts.read(artifacts)
+	if !artifacts.has("keep_within") && (artifacts.has("keep_last") || r.Artifacts.ExpireAfter > 0) {
 		r.Artifacts.KeepWithin = day // Forever would void what was asked.
 	}
-	r.Artifacts.read(artifacts)
 
 	read(t.table("sandboxes", "expire_after"), "expire_after", &r.Sandboxes, period("never", 0))
 	read(t.table("transcripts", "expire_after"), "expire_after", &r.Transcripts, period("never", 0))
@@ -112,6 +113,13 @@ func (r *Retention) readRoute(t table, route Route) {
 	if other, twice := (*rules)[key]; twice && other != rule && route.Backend == Drive {
 		t.failf("retention", "another route gives the drive %q a different retention; keep one", key)
 	}
+	setRule(rules, key, rule)
+	if route.Path == Workspace { // The sandbox's own snapshots follow it, even if it is a drive's.
+		setRule(&r.Routes, Workspace, rule)
+	}
+}
+
+func setRule(rules *map[string]Rule, key string, rule Rule) {
 	if *rules == nil {
 		*rules = map[string]Rule{}
 	}
@@ -131,12 +139,17 @@ func (r *Rule) read(t table) {
 	read(t, "expire_after", &r.ExpireAfter, period("never", 0))
 }
 
+var likeMonths = regexp.MustCompile(`^[0-9.\s]+M\s*$`)
+
 // period reads a time above zero, or the word for none. Zero is refused, since
 // one operator would mean "at once" by it and the next "never".
 func period(word string, meaning time.Duration) converter[time.Duration] {
 	return func(v *value) (time.Duration, error) {
 		if v.kind == kindText && fold(v.text) == word {
 			return meaning, nil
+		}
+		if likeMonths.MatchString(v.text) {
+			return 0, fmt.Errorf("%s could mean months or minutes; write days, such as \"180d\", or minutes with a small m", quote(v.text))
 		}
 		length, err := duration(v)
 		if err != nil || length <= 0 {

@@ -25,7 +25,7 @@ func TestEachRuleStartsFromTheOneAboveIt(t *testing.T) {
 }
 
 func TestNoRetentionValueMeansDeleteEverything(t *testing.T) {
-	times := []string{`0`, `"0"`, `"0s"`, `"0d"`, `"0.1ns"`, `""`, `30`, `-1`, `"-1h"`, `"-1d"`, `"1d-25h"`, `"106752d"`, `"9999999999h"`, `"99999999999999999999d"`, `false`, `"soon"`}
+	times := []string{`0`, `"0"`, `"0s"`, `"0d"`, `"0.1ns"`, `""`, `30`, `-1`, `"-1h"`, `"-1d"`, `"1d-25h"`, `"106752d"`, `"9999999999h"`, `"99999999999999999999d"`, `false`, `"soon"`, `"6M"`, `"1.5 M"`}
 	bad := map[string][]string{
 		"keep_last":    {`0`, `-1`, `1.5`, `9223372036854775808`, `"all"`, `false`},
 		"keep_within":  append([]string{`"never"`}, times...),
@@ -43,6 +43,10 @@ func TestNoRetentionValueMeansDeleteEverything(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestStatingThatArtifactsNeverExpireKeepsThemAll(t *testing.T) {
+	wantEqual(t, mustLoad(t, "[retention.artifacts]\nexpire_after = \"never\"\n").Retention.Artifacts, defaultRetention().Artifacts)
 }
 
 func TestRetentionIsRefusedWhereItWouldMeanNothing(t *testing.T) {

@@ -86,6 +86,18 @@ retention.keep_last = 3
 	f.wantLog("drive/data", "3", "4")
 }
 
+func TestASandboxFollowsTheRuleOfAWorkspaceThatIsADrive(t *testing.T) {
+	f := newFixture(t, onlyTheLast+"[[route]]\npath = \"/workspace\"\nbackend = \"drive\"\nsource = \"data\"\nretention.keep_last = 2\n")
+	must(f.Sandboxes.CreateDrive(tenant, client.DriveRequest{Name: "data"}, ""))
+	f.create("demo", client.Options{})
+	for _, step := range []string{"1", "2", "3"} {
+		f.write("drive/data", "/file", step)
+		f.snapshot("demo", step)
+	}
+	f.apply()
+	f.wantLog("demo", "2", "3")
+}
+
 func TestCopyingFromASandboxPutsOffItsExpiry(t *testing.T) {
 	const limit = time.Second
 	f := newFixture(t, "[retention]\nkeep_within = \"1ns\"\nexpire_after = \"1s\"\n")
