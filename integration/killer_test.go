@@ -21,6 +21,7 @@ type syscallInfo struct {
 	op     uint8
 	_      [23]byte
 	number uint64
+	args   [6]uint64
 }
 
 // killAtStep runs work, and kills the worker as it enters its nth storage call, or else once work has
@@ -42,6 +43,59 @@ func (m *machine) killAtStepAfter(n int, last func(worker int), work func()) (re
 		last(worker)
 		_ = unix.Kill(worker, unix.SIGKILL) // It may have gone with its supervisor.
 	})
+	ended := m.startTracing(worker, func(syscallInfo) (until <-chan struct{}) {
+		if n--; n == 0 {
+			reached = true
+			kill()
+		}
+		return nil
+	})
+	work()
+	kill()
+	check(m.t, <-ended)
+	return reached
+}
+
+// pauseAtUnlink runs work, and meanwhile runs while the first thread of the worker's to delete a file
+// waits to do that. All others go on. The worker is killed once work has returned.
+func (m *machine) pauseAtUnlink(file string, work func() error, meanwhile func()) error {
+	m.t.Helper()
+	worker := m.workerPID()
+	memory, err := os.Open(fmt.Sprintf("/proc/%d/mem", worker))
+	check(m.t, err)
+	defer memory.Close()
+	paused, resumed := make(chan struct{}), make(chan struct{})
+	pause, name := sync.OnceFunc(func() { close(paused) }), make([]byte, len(file))
+	ended := m.startTracing(worker, func(call syscallInfo) (until <-chan struct{}) {
+		if call.number != unix.SYS_UNLINKAT {
+			return nil
+		}
+		if _, err := memory.ReadAt(name, int64(call.args[1])); err != nil || string(name) != file {
+			return nil
+		}
+		pause()
+		return resumed
+	})
+	defer func() {
+		_ = unix.Kill(worker, unix.SIGKILL) // It may have failed by itself.
+		check(m.t, <-ended)
+	}()
+	done := make(chan error, 1)
+	go func() { done <- work() }()
+	select {
+	case <-paused:
+	case err := <-done:
+		return errors.Join(err, fmt.Errorf("%s was not deleted", file))
+	}
+	meanwhile()
+	close(resumed)
+	m.answers() // The tracer looks only when some thread makes a call.
+	return <-done
+}
+
+// startTracing starts trace, and returns where its outcome will come.
+func (m *machine) startTracing(worker int, step func(syscallInfo) (until <-chan struct{})) <-chan error {
+	m.t.Helper()
 	attached, ended := make(chan error), make(chan error)
 	go func() {
 		runtime.LockOSThread() // A tracer is a thread. This one ends with the goroutine, which frees its tracees.
@@ -50,19 +104,11 @@ func (m *machine) killAtStepAfter(n int, last func(worker int), work func()) (re
 			err = seizeThreads(worker)
 		}
 		if attached <- err; err == nil {
-			ended <- trace(worker, group, func() {
-				if n--; n == 0 {
-					reached = true
-					kill()
-				}
-			})
+			ended <- trace(worker, group, step)
 		}
 	}()
 	check(m.t, <-attached)
-	work()
-	kill()
-	check(m.t, <-ended)
-	return reached
+	return ended
 }
 
 func seizeThreads(pid int) error {
@@ -90,8 +136,18 @@ func seizeThreads(pid int) error {
 }
 
 // trace calls step before each storage call of a seized process, until it has died.
-func trace(pid, group int, step func()) error {
+// If step returns a channel, that one thread waits until it is closed.
+func trace(pid, group int, step func(syscallInfo) (until <-chan struct{})) error {
+	waiting := map[int]<-chan struct{}{}
 	for {
+		for tid, until := range waiting {
+			select {
+			case <-until:
+				delete(waiting, tid)
+				_ = unix.PtraceSyscall(tid, 0) // It may have been killed.
+			default:
+			}
+		}
 		var status unix.WaitStatus
 		tid, err := unix.Wait4(-group, &status, unix.WALL|unix.WNOTHREAD, nil)
 		switch {
@@ -109,7 +165,10 @@ func trace(pid, group int, step func()) error {
 			var info syscallInfo
 			_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_SYSCALL_INFO, uintptr(tid), unsafe.Sizeof(info), uintptr(unsafe.Pointer(&info)), 0, 0)
 			if errno == 0 && info.op == unix.PTRACE_SYSCALL_INFO_ENTRY && slices.Contains(storageCalls, info.number) {
-				step()
+				if until := step(info); until != nil {
+					waiting[tid] = until
+					continue
+				}
 			}
 		}
 		if signal&^0x80 == unix.SIGTRAP {
