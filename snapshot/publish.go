@@ -215,12 +215,24 @@ func (h *History) prelude(segment catalog.Facts, unbroken bool) error {
 		return known, err
 	})
 	if lost > 0 {
-		return fault.Damaged.Errorf("%s cannot be sent, since %d blobs that it needs were collected while this host was away; remove or write again what \"loam check\" names",
-			h.Info().Name, lost)
+		return h.explainCollected(segment, lost)
 	}
 	next, _ := refsOf(valuesOf(segment.Group(tableHead, "")))
 	t.under(func() { t.published = next })
 	return err
+}
+
+// explainCollected is for a segment that lacks blobs. With no work in it, it is only a state that another holder has left behind.
+func (h *History) explainCollected(segment catalog.Facts, lost int) error {
+	if work, err := h.hasWork(segment); !work && err == nil {
+		if newest, _, err := h.book.Published(); err != nil {
+			return err
+		} else if newest.Writer.ID != h.library.remote.Self.ID {
+			return &catalog.Overtaken{By: newest}
+		}
+	}
+	return fault.Damaged.Errorf("%s cannot be sent, since %d blobs that it needs were collected while this host was away; remove or write again what \"loam check\" names",
+		h.Info().Name, lost)
 }
 
 // vouch makes sure, once after a claim, that no collector went by before it. Any later one finds the history held. It needs sending.

@@ -5,6 +5,8 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/loamfs/loam/internal/catalog"
@@ -81,6 +83,9 @@ func (h *History) rescue() error {
 		return err
 	}
 	facts, unsent, err := h.book.Unsent()
+	if unsent && err == nil {
+		unsent, err = h.hasWork(facts)
+	}
 	if err != nil {
 		return err
 	}
@@ -104,6 +109,22 @@ func (h *History) rescue() error {
 		return nil
 	}
 	return fenced.err()
+}
+
+// hasWork reports false for unsent records that only expired snapshots, or saved what a takeover found.
+// A fork of those would have nothing new, and might lack files that this host never read.
+func (h *History) hasWork(unsent catalog.Facts) (bool, error) {
+	snapshots, err := (&holding{facts: unsent}).snapshots()
+	if err != nil || slices.ContainsFunc(snapshots, func(s Snapshot) bool { return s.Reason != reasonTakeover }) {
+		return true, err
+	}
+	sent, err := h.book.Sent()
+	for fact := range sent.Group(tableHead, "") {
+		var before head
+		err := catalog.Unmarshal(fact.Value, &before)
+		return !maps.EqualFunc(before.Info.Volumes, h.Info().Volumes, sameTree), err
+	}
+	return true, err
 }
 
 // revert forgets a history that has been removed, whose stream may be gone too.

@@ -65,6 +65,19 @@ func (b *Book) Unsent() (Facts, bool, error) {
 	return Facts{owner: b.owner, values: t.values}, len(t.values) > 0, nil
 }
 
+// Sent returns the facts as they were before the records that the bucket lacks.
+func (b *Book) Sent() (Facts, error) {
+	at, _, err := b.position()
+	if err != nil {
+		return Facts{}, err
+	}
+	t, err := b.unsent(position{}, at.Records, math.MaxInt64)
+	if err != nil {
+		return Facts{}, err
+	}
+	return Facts{owner: b.owner, values: t.values}, nil
+}
+
 // memo names a run of records by its end and its effect. A copy of a home has the same host and numbers, but not the same effect.
 func (b *Book) memo(t *tally) []byte {
 	var effect []byte

@@ -128,3 +128,31 @@ func TestWhatAnotherHostsMemoriesHaveMergedStays(t *testing.T) {
 	}
 	wantText(t, b.read(memories, "fact"), "second")
 }
+
+// The record names files that its host never read, and that have since been collected.
+func TestAnExpiryThatWasNeverSentIsGivenUpAfterATakeover(t *testing.T) {
+	w, a, b := twoHosts(t)
+	b.snapshot("demo")
+	for _, content := range [][2]string{{"file", bulk(0)}, {"other", "in a pack of its own"}} {
+		b.edit(demo, content[0], content[1])
+		check(b.sync())
+	}
+	reached := a.at(1, func() {}, errOutage) // After the claim.
+	if report := a.expire(); len(report.Expired) == 0 || !reached() {
+		t.Fatalf("the pass gave %+v", report)
+	}
+	a.kill()
+
+	must(b.enter(demo, true)).close()
+	b.edit(demo, "file", "")
+	check(errors.Join(b.sync(), b.sandboxes.Remove(tenant, ref.Ref{Kind: ref.Sandbox, Name: "demo", Snapshot: "latest"}), b.sync()))
+	must(b.collect(snapshot.CollectOptions{}))
+	w.wantBulks(0)
+
+	check(a.start())
+	if err := a.sync(); err != nil {
+		t.Error(err)
+	}
+	wantText(t, a.read(demo, "file"), "")
+	w.sound()
+}
