@@ -3,6 +3,7 @@ package snapshot
 import (
 	"cmp"
 	"errors"
+	"time"
 
 	"github.com/loamfs/loam/internal/cluster"
 	"github.com/loamfs/loam/internal/fault"
@@ -58,6 +59,20 @@ func (h *History) CheckNotFenced(tx *LedgerTx, source ID) error {
 		return nil
 	}
 	return h.CheckKept(source)
+}
+
+// CheckNotRescued fails with ErrLost if unsent work has become a fork since a moment. That can
+// happen as soon as the last writer has gone, and Send then finds nothing to send.
+func (h *History) CheckNotRescued(since time.Time) error {
+	r, name := h.library.remote, h.Info().Name
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, fenced := range r.fenced {
+		if fenced.Name == name && fenced.Fork != (Name{}) && !fenced.Time.Before(since) {
+			return fenced.err()
+		}
+	}
+	return nil
 }
 
 // CheckKept fails if a snapshot has gone, as one does that was unsent at a takeover.

@@ -1,6 +1,7 @@
 package clustertest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -273,11 +274,12 @@ func (a *actor) work() error {
 		case 1, 2:
 			_, err = s.Snapshot(snapshot.Request{})
 		}
+		began := time.Now()
 		if rounds == 0 && a.random.IntN(2) == 0 {
 			s.unclaim()
 		}
 		if err == nil {
-			err = s.Send()
+			err = cmp.Or(s.Send(), s.CheckNotRescued(began))
 		}
 		if errors.Is(err, snapshot.ErrLost) {
 			a.count("taken over")

@@ -46,6 +46,21 @@ func TestALapsedLeaseIsTakenOverAndTheLoserKeepsItsSnapshots(t *testing.T) {
 	wantKind(t, second(reverted.Resolve("unsent")), fault.NotFound, "no snapshot")
 }
 
+func TestAWriterThatIsLeavingHearsOfARescueThatOthersMade(t *testing.T) {
+	_, a, b := twoHosts(t)
+	s := must(a.enter(demo, false))
+	defer s.close()
+	check(s.write("file", "unsent"))
+	must(b.enter(demo, true)).close()
+
+	began := time.Now()
+	s.unclaim()
+	wantKind(t, a.sync(), fault.Conflict, "took over")
+	check(s.Leave())
+	wantKind(t, s.CheckNotRescued(began), fault.Conflict, a.onlyFork().Name)
+	check(s.CheckNotRescued(time.Now()))
+}
+
 func TestAHolderWhomNobodyOvertookGoesOnAfterAnOutageAndACrash(t *testing.T) {
 	_, a, b := twoHosts(t)
 	a.edit(demo, "file", "second")

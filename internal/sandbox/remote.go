@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
@@ -32,6 +33,7 @@ func (st *state) eachHistory(do func(*snapshot.History) error) error {
 // leave sends all that a mount changed, and lets other hosts have it. A conflict in a
 // shared volume is no failure, since a named snapshot of it has this host's side.
 func (st *state) leave() error {
+	began := time.Now()
 	st.unclaim()
 	if st.snapshot != nil {
 		return nil
@@ -40,7 +42,7 @@ func (st *state) leave() error {
 		if h == st.history && st.settings.disposable() {
 			return nil // It is about to be removed.
 		}
-		return h.Leave()
+		return cmp.Or(h.Leave(), h.CheckNotRescued(began))
 	}))
 }
 
