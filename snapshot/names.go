@@ -40,7 +40,8 @@ type Spec struct {
 
 	// rescuedFrom is the origin, if that is of a history that another host has taken over. Volumes has changed since.
 	rescuedFrom *Snapshot
-	rescued     bool
+	// partial says that the history is better than nothing, even with blobs lost.
+	partial bool
 }
 
 func (n Name) missing() error { return fault.NotFound.Errorf("there is no %s %q", n.Kind, n.Name) }

@@ -19,7 +19,10 @@ import (
 // interruptions is how many collections one record may have to end.
 const interruptions = 10
 
-var errLeased = errors.New("a collection is under way")
+var (
+	errLeased    = errors.New("a collection is under way")
+	errCollected = fault.Conflict.Errorf("another host collected data that this request had begun to use, so nothing was changed; try again")
+)
 
 // cargo is the trees that a record names.
 type cargo struct {
@@ -98,7 +101,7 @@ func (l *Library) clear(ledger *Ledger, tx *LedgerTx, boxed []cargo) (*keys.Key,
 		if lost > 0 && c.partial {
 			l.options.Log.Error("unsent work is kept without blobs that have been collected", "owner", c.owner.Owner, "blobs", lost)
 		} else if lost > 0 {
-			err = cmp.Or(err, fault.Conflict.Errorf("another host collected data that this request had begun to use, so nothing was changed; try again"))
+			err = cmp.Or(err, errCollected)
 		}
 		if err != nil {
 			return nil, err
@@ -148,7 +151,7 @@ func (l *Library) cargoOf(specs []Spec, heads []head) (all []cargo, done func(),
 	for i := 0; i < len(specs) && l.remote != nil && err == nil; i++ {
 		from := source{l.ring.Find(specs[i].Name.Tenant, specs[i].User), *cmp.Or(specs[i].Origin, &Link{})}
 		if _, seen := places[from]; !seen {
-			c := cargo{owner: from.owner, partial: specs[i].rescued, known: func(*LedgerTx) []cas.Ref { return nil }}
+			c := cargo{owner: from.owner, partial: specs[i].partial, known: func(*LedgerTx) []cas.Ref { return nil }}
 			if h, err := l.reference(from.origin.History); err == nil {
 				origins, c.known = append(origins, h), func(tx *LedgerTx) []cas.Ref { return h.publishedRoots(tx, from.origin.Snapshot) }
 			}

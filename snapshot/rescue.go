@@ -166,7 +166,7 @@ func (h *History) keepAsFork(unsent catalog.Facts, takeover cluster.Stamp, remov
 	}
 	name.Name = name.Name[:min(len(name.Name), maxStem)] + ".unsent-" + hex.EncodeToString(digest[:4])
 
-	spec := Spec{Name: name, User: info.User, Lineage: info.Lineage, Settings: info.Settings, Volumes: info.Volumes, rescued: true}
+	spec := Spec{Name: name, User: info.User, Lineage: info.Lineage, Settings: info.Settings, Volumes: info.Volumes}
 	if !removed {
 		spec.rescuedFrom, err = h.recoveredBy(takeover)
 	}
@@ -181,7 +181,7 @@ func (h *History) keepAsFork(unsent catalog.Facts, takeover cluster.Stamp, remov
 	}
 	l.Ask() // An earlier attempt may have made it.
 	if _, err = l.find(name); errors.Is(err, fault.NotFound) {
-		err = l.Create(spec)
+		err = l.createRescued(spec)
 	}
 	if err != nil || len(snapshots) == 0 {
 		return name, err
@@ -192,6 +192,18 @@ func (h *History) keepAsFork(unsent catalog.Facts, takeover cluster.Stamp, remov
 	}
 	defer fork.Release()
 	return name, cmp.Or(fork.inheritSnapshots(snapshots), fork.send(false))
+}
+
+// createRescued does without a fork point that has been collected, if the fork is whole then. Nothing could ever mend that one.
+func (l *Library) createRescued(spec Spec) (err error) {
+	alone, partial := spec, spec
+	alone.Origin, alone.rescuedFrom, partial.partial = nil, nil, true
+	for _, each := range []Spec{spec, alone, partial} {
+		if err = l.Create(each); !errors.Is(err, errCollected) {
+			break
+		}
+	}
+	return err
 }
 
 // inheritSnapshots makes another history's snapshots this one's, under their ids and names.

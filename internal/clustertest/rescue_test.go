@@ -1,0 +1,46 @@
+package clustertest
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/snapshot"
+)
+
+// overtake takes a sandbox over, empties its file, and collects all that it had before.
+func (h *host) overtake(name snapshot.Name) {
+	must(h.enter(name, true)).close()
+	h.edit(name, "file", "")
+	check(h.sync())
+	h.expire()
+	must(h.collect(snapshot.CollectOptions{}))
+	h.world.wantBulks(0)
+}
+
+// unread is twoHosts with a file that the first has never read, and that shares no pack with the tree's nodes.
+func unread(t *testing.T) (w *world, a, b *host) {
+	w, a, b = twoHosts(t)
+	for _, content := range [][2]string{{"file", bulk(0)}, {"other", "in a pack of its own"}} {
+		b.edit(demo, content[0], content[1])
+		check(b.sync())
+	}
+	return w, a, b
+}
+
+func TestARescuedForkDoesWithoutAForkPointThatWasCollected(t *testing.T) {
+	w, a, b := unread(t)
+	b.snapshot("demo")
+	check(b.sync())
+	b.edit(demo, "file", "small")
+	check(b.sync())
+	s := must(a.enter(demo, false))
+	check(errors.Join(s.Send(), s.write("other", "unsent")))
+	s.close()
+	b.overtake(demo)
+
+	wantKind(t, a.sync(), fault.Conflict, "demo.unsent-")
+	wantText(t, w.sound().read(a.onlyFork(), "other"), "unsent")
+	a.edit(a.onlyFork(), "other", "more")
+	check(a.sync())
+}
