@@ -99,7 +99,7 @@ func (l *Library) clear(ledger *Ledger, tx *LedgerTx, boxed []cargo) (*keys.Key,
 		}
 		lost, err := l.secure(c.owner, c.roots, func() ([]cas.Ref, error) { return c.known(tx), nil })
 		if lost > 0 && c.partial {
-			l.options.Log.Error("unsent work is kept without blobs that have been collected", "owner", c.owner.Owner, "blobs", lost)
+			l.logPartial(c.owner, lost)
 		} else if lost > 0 {
 			err = cmp.Or(err, errCollected)
 		}
@@ -108,6 +108,10 @@ func (l *Library) clear(ledger *Ledger, tx *LedgerTx, boxed []cargo) (*keys.Key,
 		}
 	}
 	return nil, nil
+}
+
+func (l *Library) logPartial(owner *keys.Key, lost int) {
+	l.options.Log.Error("unsent work is kept without blobs that have been collected", "owner", owner.Owner, "blobs", lost)
 }
 
 // secure returns how many of the trees' blobs are gone for good. The bucket has all the others.
@@ -193,11 +197,12 @@ func (h *History) publishedRoots(tenant *LedgerTx, id ID) []cas.Ref {
 func (h *History) prelude(segment catalog.Facts, unbroken bool) error {
 	l, t := h.library, &h.tenure
 	var known []cas.Ref
+	var partial bool
 	t.under(func() {
 		if !unbroken {
 			t.vouched, t.published = false, nil
 		}
-		known = t.published
+		known, partial = t.published, t.partial
 	})
 	roots, err := refsOf(valuesOf(segment.All()))
 	if err == nil {
@@ -217,22 +222,20 @@ func (h *History) prelude(segment catalog.Facts, unbroken bool) error {
 		known, _ = refsOf(valuesOf(facts.Group(tableHead, "")))
 		return known, err
 	})
-	if lost > 0 {
-		return h.explainCollected(segment, lost)
+	if lost > 0 && partial {
+		l.logPartial(h.key, lost)
+	} else if lost > 0 {
+		return h.explainCollected(lost)
 	}
 	next, _ := refsOf(valuesOf(segment.Group(tableHead, "")))
 	t.under(func() { t.published = next })
 	return err
 }
 
-// explainCollected is for a segment that lacks blobs. With no work in it, it is only a state that another holder has left behind.
-func (h *History) explainCollected(segment catalog.Facts, lost int) error {
-	if work, err := h.hasWork(segment); !work && err == nil {
-		if newest, _, err := h.book.Published(); err != nil {
-			return err
-		} else if newest.Writer.ID != h.library.remote.Self.ID {
-			return &catalog.Overtaken{By: newest}
-		}
+// explainCollected is for a segment that lacks blobs. After a takeover it cannot land, and losing its race leads to the rescue.
+func (h *History) explainCollected(lost int) error {
+	if overtaken, err := h.book.Overtaken(); overtaken || err != nil {
+		return err
 	}
 	return fault.Damaged.Errorf("%s cannot be sent, since %d blobs that it needs were collected while this host was away; remove or write again what \"loam check\" names",
 		h.Info().Name, lost)

@@ -191,6 +191,8 @@ func (h *History) keepAsFork(unsent catalog.Facts, takeover cluster.Stamp, remov
 		return name, err
 	}
 	defer fork.Release()
+	fork.tenure.under(func() { fork.tenure.partial = true })
+	defer fork.tenure.under(func() { fork.tenure.partial = false })
 	return name, cmp.Or(fork.inheritSnapshots(snapshots), fork.send(false))
 }
 

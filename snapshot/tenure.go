@@ -28,6 +28,7 @@ type tenure struct {
 	stamp   cluster.Stamp // that head and volumes are as of, if it is a replica
 	held    bool
 	writers int
+	partial bool           // it is a rescue under way, and better than nothing even with blobs lost
 	leaving bool           // it takes no more writers
 	doubted bool           // another host may have overtaken this one, so the next segment is due even if empty
 	lostTo  *cluster.Stamp // of the host that overtook this one

@@ -2,6 +2,7 @@ package clustertest
 
 import (
 	"errors"
+	"fmt"
 	"testing"
 
 	"github.com/loamfs/loam/internal/fault"
@@ -43,4 +44,27 @@ func TestARescuedForkDoesWithoutAForkPointThatWasCollected(t *testing.T) {
 	wantText(t, w.sound().read(a.onlyFork(), "other"), "unsent")
 	a.edit(a.onlyFork(), "other", "more")
 	check(a.sync())
+}
+
+func TestUnsentWorkIsRescuedThoughItLacksAFile(t *testing.T) {
+	for _, restarts := range []bool{false, true} {
+		t.Run(fmt.Sprint("restarts ", restarts), func(t *testing.T) {
+			_, a, b := unread(t)
+			s := must(a.enter(demo, false))
+			check(errors.Join(s.Send(), s.write("other", "unsent")))
+			must(s.Snapshot(snapshot.Request{Name: "unsent"}))
+			if s.close(); restarts {
+				a.kill()
+				check(a.start())
+			}
+			b.overtake(demo)
+
+			wantKind(t, a.sync(), fault.Conflict, "demo.unsent-")
+			check(a.sync())
+			wantText(t, a.read(demo, "file")+b.read(a.onlyFork(), "other"), "unsent")
+			fork := must(b.library.Acquire(a.onlyFork()))
+			defer fork.Release()
+			must(fork.Resolve("unsent"))
+		})
+	}
 }
