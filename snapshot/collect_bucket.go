@@ -192,19 +192,15 @@ func (p *pass) markPublished(ctx context.Context, h *History) error {
 	return nil
 }
 
-// published returns the newest stamp, and the roots that another host would find. Until a head is sent, that is the first one.
+// published returns the newest stamp, and the roots that another host would find.
 func (h *History) published() (cluster.Stamp, []cas.Ref, error) {
 	stamp, facts, err := h.book.Published()
 	roots, rootsErr := refsOf(valuesOf(facts.All()))
-	if err := cmp.Or(err, rootsErr); err != nil || len(slices.Collect(facts.Group(tableHead, ""))) > 0 {
-		return stamp, roots, err
+	if err := cmp.Or(err, rootsErr); err != nil {
+		return stamp, nil, err
 	}
-	first, err := h.library.firstHead(h.key, h.id)
-	if errors.Is(err, fault.NotFound) {
-		return stamp, roots, nil
-	}
-	born, rootsErr := rootsOf(&first)
-	return stamp, append(roots, born...), cmp.Or(err, rootsErr)
+	current, err := h.headRoots(facts)
+	return stamp, append(roots, current...), err
 }
 
 func (p *pass) describe() Collected {

@@ -219,8 +219,10 @@ func (h *History) prelude(segment catalog.Facts, unbroken bool) error {
 			return known, nil
 		}
 		_, facts, err := h.book.Published()
-		known, _ = refsOf(valuesOf(facts.Group(tableHead, "")))
-		return known, err
+		if err != nil {
+			return nil, err
+		}
+		return h.headRoots(facts)
 	})
 	if lost > 0 && partial {
 		l.logPartial(h.key, lost)
@@ -230,6 +232,20 @@ func (h *History) prelude(segment catalog.Facts, unbroken bool) error {
 	next, _ := refsOf(valuesOf(segment.Group(tableHead, "")))
 	t.under(func() { t.published = next })
 	return err
+}
+
+// headRoots returns those of the head that another host would find. Until one is sent, that is the first.
+func (h *History) headRoots(published catalog.Facts) ([]cas.Ref, error) {
+	for fact := range published.Group(tableHead, "") {
+		return cas.RefsIn(fact.Value)
+	}
+	first, err := h.library.firstHead(h.key, h.id)
+	if errors.Is(err, fault.NotFound) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return rootsOf(&first)
 }
 
 // explainCollected is for a segment that lacks blobs. After a takeover it cannot land, and losing its race leads to the rescue.

@@ -68,3 +68,18 @@ func TestUnsentWorkIsRescuedThoughItLacksAFile(t *testing.T) {
 		})
 	}
 }
+
+func TestARescuedForkThatLacksAFileCanBeUsedAndRemoved(t *testing.T) {
+	w, a, b := unread(t)
+	s := must(a.enter(demo, false))
+	check(errors.Join(s.Send(), s.write("other", "unsent")))
+	s.close()
+	b.overtake(demo)
+	wantKind(t, a.sync(), fault.Conflict, "demo.unsent-")
+
+	must(a.enter(a.onlyFork(), false)).close()
+	if err := errors.Join(a.sync(), a.sandboxes.Remove(tenant, live(a.onlyFork().Name))); err != nil {
+		t.Fatal(err)
+	}
+	w.sound()
+}
