@@ -35,6 +35,7 @@ type pass struct {
 	living  map[ID]bool
 	volumes map[*keys.Key][]string
 	left    leftovers
+	damage  error // the first, of those that keep only their owners from being collected
 }
 
 func (l *Library) collectBucket(ctx context.Context, options CollectOptions) (Collected, error) {
@@ -51,6 +52,9 @@ func (l *Library) collectBucket(ctx context.Context, options CollectOptions) (Co
 		err = first.dropPacks(ctx)
 	}
 	result := first.describe()
+	if err == nil && first.damage != nil {
+		err = fmt.Errorf("nothing was freed of an owner that has damage, or of its tenant: %w", first.damage)
+	}
 	if err == nil {
 		result.RecordBytes, err = first.dropRecords(ctx, options.DryRun)
 	}
@@ -67,7 +71,7 @@ func (l *Library) look(ctx context.Context, grace time.Duration, leased map[*key
 	if err == nil {
 		err = p.markAndPlan(ctx)
 	}
-	if errors.Is(err, fault.Damaged) {
+	if errors.Is(cmp.Or(err, p.damage), fault.Damaged) {
 		if after, failure := l.pullLedgers(); failure == nil && after != before {
 			err = fault.Conflict.Errorf("another host was collecting too; try again")
 		}
@@ -115,7 +119,8 @@ func (p *pass) markAndPlan(ctx context.Context) (err error) {
 		}
 	}
 	for _, key := range owners {
-		if p.plans[key], err = p.sweep.PlanFor(ctx, key, p.grace); err != nil {
+		p.plans[key], err = p.sweep.PlanFor(ctx, key, p.grace)
+		if err := p.confine(key, err); err != nil {
 			return err
 		}
 	}
@@ -128,10 +133,19 @@ func (p *pass) noteBusy(key *keys.Key, reason string) {
 	}
 }
 
+// confine keeps damage to an owner's trees, as a rescued fork may have, from stopping the collection of the others.
+func (p *pass) confine(key *keys.Key, err error) error {
+	if !errors.Is(err, fault.Damaged) {
+		return err
+	}
+	p.damage = cmp.Or(p.damage, err)
+	p.noteBusy(key, "blobs that are needed are missing or damaged")
+	return nil
+}
+
 func (p *pass) visit(ctx context.Context, held *holding) error {
-	h := held.history
-	if h != nil {
-		p.living[h.id] = true
+	if held.history != nil {
+		p.living[held.history.id] = true
 	}
 	if held.key == nil || held.failure != nil {
 		return held.failure
@@ -139,6 +153,11 @@ func (p *pass) visit(ctx context.Context, held *holding) error {
 	if p.leased != nil && !slices.ContainsFunc(p.library.reach(held.key), func(key *keys.Key) bool { return p.leased[key] > 0 }) {
 		return nil
 	}
+	return p.confine(held.key, p.markHolding(ctx, held))
+}
+
+func (p *pass) markHolding(ctx context.Context, held *holding) error {
+	h := held.history
 	if h == nil {
 		if held.key.User == "" {
 			p.tenants[held.key.Tenant] = held.facts

@@ -38,6 +38,7 @@ func (p *pass) dropPacks(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("nothing was freed: %w", err)
 	}
+	p.damage = cmp.Or(p.damage, second.damage)
 	var damage error
 	for _, key := range wanted {
 		if p.busy[key] = second.busy[key]; p.busy[key] != "" {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
 	"github.com/loamfs/loam/snapshot"
 )
@@ -67,6 +68,31 @@ func TestUnsentWorkIsRescuedThoughItLacksAFile(t *testing.T) {
 			must(fork.Resolve("unsent"))
 		})
 	}
+}
+
+func TestARescuedForkThatLacksAFileHoldsUpOnlyItsOwner(t *testing.T) {
+	w, a, b := unread(t)
+	s := must(a.enter(demo, false))
+	check(errors.Join(s.Send(), s.write("other", "unsent")))
+	s.close()
+	b.overtake(demo)
+	wantKind(t, a.sync(), fault.Conflict, "demo.unsent-")
+
+	must(b.sandboxes.Create(t.Context(), tenant, client.OpenRequest{Sandbox: "idle", Options: client.Options{User: "ida"}}, ""))
+	for _, edited := range []snapshot.Name{demo, named("idle")} {
+		for _, content := range []string{bulk(1), ""} {
+			b.edit(edited, "file", content)
+			check(b.sync())
+		}
+	}
+	wantKind(t, second(b.collect(snapshot.CollectOptions{})), fault.Damaged, "loam check")
+	w.wantBulks(1)
+	wantText(t, w.startHost().read(a.onlyFork(), "other"), "unsent")
+
+	check(b.sandboxes.Remove(tenant, live(a.onlyFork().Name)))
+	must(b.collect(snapshot.CollectOptions{}))
+	w.wantBulks(0)
+	w.sound()
 }
 
 func TestARescuedForkThatLacksAFileCanBeUsedAndRemoved(t *testing.T) {
