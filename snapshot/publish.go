@@ -234,18 +234,24 @@ func (h *History) prelude(segment catalog.Facts, unbroken bool) error {
 	return err
 }
 
-// headRoots returns those of the head that another host would find. Until one is sent, that is the first.
-func (h *History) headRoots(published catalog.Facts) ([]cas.Ref, error) {
+// headIn returns the head that another host would find in some facts. Until one is sent, that is the first.
+func (h *History) headIn(published catalog.Facts) (found head, err error) {
 	for fact := range published.Group(tableHead, "") {
-		return cas.RefsIn(fact.Value)
+		err = catalog.Unmarshal(fact.Value, &found)
+		return found, err
 	}
-	first, err := h.library.firstHead(h.key, h.id)
+	return h.library.firstHead(h.key, h.id)
+}
+
+// headRoots returns the roots of headIn, and none once the history is removed.
+func (h *History) headRoots(published catalog.Facts) ([]cas.Ref, error) {
+	found, err := h.headIn(published)
 	if errors.Is(err, fault.NotFound) {
 		return nil, nil
 	} else if err != nil {
 		return nil, err
 	}
-	return rootsOf(&first)
+	return rootsOf(&found)
 }
 
 // explainCollected is for a segment that lacks blobs. After a takeover it cannot land, and losing its race leads to the rescue.

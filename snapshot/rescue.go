@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/hex"
 	"errors"
@@ -111,7 +112,7 @@ func (h *History) rescue() error {
 	return fenced.err()
 }
 
-// hasWork reports false for unsent records that only expired snapshots, or saved what a takeover found.
+// hasWork reports false for unsent records that only removed automatic snapshots, or saved what a takeover found.
 // A fork of those would have nothing new, and might lack files that this host never read.
 func (h *History) hasWork(unsent catalog.Facts) (bool, error) {
 	snapshots, err := (&holding{facts: unsent}).snapshots()
@@ -119,12 +120,18 @@ func (h *History) hasWork(unsent catalog.Facts) (bool, error) {
 		return true, err
 	}
 	sent, err := h.book.Sent()
-	for fact := range sent.Group(tableHead, "") {
-		var before head
-		err := catalog.Unmarshal(fact.Value, &before)
-		return !maps.EqualFunc(before.Info.Volumes, h.Info().Volumes, sameTree), err
+	if err == nil {
+		snapshots, err = (&holding{facts: sent}).snapshots()
 	}
-	return true, err
+	if err != nil || slices.ContainsFunc(snapshots, func(s Snapshot) bool { return s.Name != "" && unsent.Deleted(tableAlias, "", string(s.ID)) }) {
+		return true, err
+	}
+	before, err := h.headIn(sent)
+	if errors.Is(err, fault.NotFound) {
+		return true, nil
+	}
+	now := h.Info()
+	return !maps.EqualFunc(before.Info.Volumes, now.Volumes, sameTree) || !bytes.Equal(before.Info.Settings, now.Settings), err
 }
 
 // revert forgets a history that has been removed, whose stream may be gone too.

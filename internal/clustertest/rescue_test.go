@@ -7,6 +7,7 @@ import (
 
 	"github.com/loamfs/loam/client"
 	"github.com/loamfs/loam/internal/fault"
+	"github.com/loamfs/loam/internal/sandbox"
 	"github.com/loamfs/loam/snapshot"
 )
 
@@ -92,6 +93,39 @@ func TestARescuedForkThatLacksAFileHoldsUpOnlyItsOwner(t *testing.T) {
 	check(b.sandboxes.Remove(tenant, live(a.onlyFork().Name)))
 	must(b.collect(snapshot.CollectOptions{}))
 	w.wantBulks(0)
+	w.sound()
+}
+
+func TestAChangeBesideTheFilesIsNotLostSilentlyInATakeover(t *testing.T) {
+	for name, change := range map[string]func(*session) error{
+		"settings": func(s *session) error { return s.Configure([]byte{0xa0}, nil) },
+		"a named snapshot's removal": func(s *session) error {
+			return s.RemoveSnapshot(must(s.Resolve("v1")).ID, "")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, a, b := twoHosts(t)
+			must(a.sandboxes.Snapshot(tenant, live("demo"), client.SnapshotRequest{Name: "v1"}, sandbox.Limits{}))
+			s := must(a.enter(demo, false))
+			check(errors.Join(s.Send(), change(s)))
+			s.close()
+			must(b.enter(demo, true)).close()
+			wantKind(t, a.sync(), fault.Conflict, "demo.unsent-")
+		})
+	}
+}
+
+// Its claim records the head that it was born with.
+func TestAForkThatWasOnlyClaimedIsGivenUpAfterATakeover(t *testing.T) {
+	w, a, b := unread(t)
+	must(b.sandboxes.Fork(tenant, live("demo"), client.ForkRequest{Name: "side"}, sandbox.Limits{}))
+	check(errors.Join(b.sync(), b.sandboxes.Remove(tenant, live("demo"))))
+	must(a.enter(named("side"), false)).close()
+	must(b.enter(named("side"), true)).close()
+	check(errors.Join(b.sync(), a.sync()))
+	if fork := a.onlyFork(); fork.Name != "" {
+		t.Errorf("%s has no work in it", fork)
+	}
 	w.sound()
 }
 
