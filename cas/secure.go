@@ -31,19 +31,19 @@ func (s *Store) NewSecurer(ctx context.Context) *Securer {
 	return &Securer{store: s, ctx: ctx, standings: map[keys.Owner]*standing{}, writers: map[keys.Owner]*Writer{}}
 }
 
-// Secure stores a blob again unless it has a copy that no collection has dropped.
+// Secure stores a blob again unless it has a copy that no collection has dropped. It keeps that from any sweep under way here.
 func (c *Securer) Secure(ref Ref) error {
 	s := c.store
 	key, err := s.ring.Of(ref.owner)
 	if err == nil && c.standings[ref.owner] == nil {
 		c.standings[ref.owner], err = s.standingOf(key)
 	}
-	if err != nil || c.standings[ref.owner].drops == 0 {
+	if err != nil || c.standings[ref.owner].drops == 0 && s.keep(ref.hint.pack) {
 		return err
 	}
 	var doomed []Ref
 	for found := true; found; {
-		if stays, err := s.stays(c.ctx, key, c.standings[ref.owner], ref.hint.pack); stays || err != nil {
+		if stays, err := s.stays(c.ctx, key, c.standings[ref.owner], ref.hint.pack); err != nil || stays && s.keep(ref.hint.pack) {
 			return err
 		}
 		if doomed = append(doomed, ref); len(doomed) == 1 {

@@ -132,18 +132,27 @@ func (s *Store) stays(ctx context.Context, key *keys.Key, st *standing, id packI
 	return object.Name != "", err
 }
 
+// keep is use, for a pack that is here or in the bucket.
+func (s *Store) keep(id packID) bool {
+	if s.use(id) {
+		return true
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.remote.condemned[id] {
+		return false
+	}
+	s.remote.used[id] = s.holds.now()
+	return true
+}
+
 // useSent is use, for a blob in the cache.
 func (s *Store) useSent(key *keys.Key, ref Ref) bool {
 	r, id := s.remote, ref.hint.pack
 	if !r.cache.Has(ref.inBucket()) {
 		return false
 	}
-	s.mu.Lock()
-	condemned := r.condemned[id]
-	if !condemned {
-		r.used[id] = s.holds.now()
-	}
-	s.mu.Unlock()
+	kept := s.keep(id)
 	st, err := s.standingOf(key)
 	if err != nil {
 		return false
@@ -152,5 +161,5 @@ func (s *Store) useSent(key *keys.Key, ref Ref) bool {
 		s.siftLater(key, st)
 		return false
 	}
-	return !condemned && !st.dropped[id] && r.mayHave(id)
+	return kept && !st.dropped[id] && r.mayHave(id)
 }

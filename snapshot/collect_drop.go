@@ -24,6 +24,7 @@ func (p *pass) dropPacks(ctx context.Context) error {
 	if len(wanted) == 0 {
 		return nil
 	}
+	defer l.blobs.Hold()() // A record that this host gives up on under the lease may land after the marking.
 	l.remote.collector.Store(&collector)
 	defer l.remote.collector.Store(nil)
 	defer func() { // Whoever next publishes ends any that stays.

@@ -150,6 +150,8 @@ func (l *Library) isOthers(own lease) bool {
 	return own.Collector != "" && (mine == nil || own.Collector != *mine)
 }
 
+func (l *Library) isCollecting() bool { return l.remote.collector.Load() != nil }
+
 // interrupt ends another collector's lease, or learns what it has committed.
 func (l *Library) interrupt(key *keys.Key) error {
 	if err := l.ledgerOf(key).Refresh(); err != nil {

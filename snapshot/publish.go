@@ -116,7 +116,7 @@ func (l *Library) logPartial(owner *keys.Key, lost int) {
 
 // secure returns how many of the trees' blobs are gone for good. The bucket has all the others.
 func (l *Library) secure(owner *keys.Key, roots []cas.Ref, published func() ([]cas.Ref, error)) (lost int, err error) {
-	collected := false
+	collected := l.isCollecting() // This worker ends no lease of its own, so its sweep must be told.
 	for _, key := range l.reach(owner) {
 		was, err := l.blobs.WasCollected(key)
 		if collected = collected || was; err != nil {
@@ -178,6 +178,9 @@ func rootsOf(value any) ([]cas.Ref, error) {
 
 // publishedRoots returns those of a snapshot that has been sent, unless it may have been removed since. It takes no lock of the tenure.
 func (h *History) publishedRoots(tenant *LedgerTx, id ID) []cas.Ref {
+	if h.library.isCollecting() { // The history may be removed before the collector comes to it.
+		return nil
+	}
 	if born, _ := tenant.Get(tableBirth, "", string(h.id), new(birth)); !born {
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path"
 	"strings"
 	"testing"
 	"time"
@@ -340,4 +341,74 @@ func TestAPackThatWentLongAgoIsNotTakenForALiveCopy(t *testing.T) {
 		release()
 		wantText(t, w.sound().read(demo, "kept"), bulk(0))
 	}
+}
+
+// intercepted is a bucket whose new segments pass through a function, which may make other requests.
+type intercepted struct {
+	objects.Store
+	through func(stream string, create func() error) error
+}
+
+func (i intercepted) Create(ctx context.Context, name string, content []byte) error {
+	create := func() error { return i.Store.Create(ctx, name, content) }
+	if rest, isSegment := strings.CutPrefix(name, "streams/"); isSegment {
+		return i.through(path.Dir(rest), create)
+	}
+	return create()
+}
+
+// No lease is ended: the fork is the collector's own, and a removal names no blob.
+func TestACollectorKeepsItsOwnForkOfWhatIsRemovedElsewhereMeanwhile(t *testing.T) {
+	t.Parallel()
+	for range 8 { // It takes a collector that comes to the memories first, and that is up to chance.
+		w, a, b := littered(t)
+		a.edit(demo, "file", bulk(2))
+		must(a.sandboxes.Snapshot(tenant, live("demo"), client.SnapshotRequest{Name: "v1"}, sandbox.Limits{}))
+		a.edit(demo, "file", "")
+		check(a.sync())
+		branch, leased := string(must(a.library.Stat(memories)).ID), false
+		a.Store = intercepted{w.bucket, func(stream string, create func() error) error {
+			if stream != branch {
+				leased = true
+			} else if leased { // This is the bar.
+				defer a.library.Hold()()
+				must(a.sandboxes.Fork(tenant, ref.Ref{Kind: ref.Sandbox, Name: "demo", Snapshot: "v1"}, client.ForkRequest{Name: "late"}, sandbox.Limits{}))
+				b.library.Ask()
+				check(b.sandboxes.Remove(tenant, live("demo")))
+				check(a.library.FindLedger(tenant, "").Refresh())
+			}
+			return create()
+		}}
+		must(a.collect(snapshot.CollectOptions{}))
+		wantText(t, w.sound().read(named("late"), "file"), bulk(2))
+	}
+}
+
+func TestACollectorKeepsItsOwnArtifactThatLandsLate(t *testing.T) {
+	w, a, _ := littered(t)
+	ledger := func(user string) string {
+		return string(a.library.FindLedger(tenant, user).NewID()[:16]) + strings.Repeat("0", 16)
+	}
+	tenants, users := ledger(""), ledger("default")
+	var saving bool
+	var late func() error
+	a.Store = intercepted{w.bucket, func(stream string, create func() error) error {
+		switch {
+		case stream == tenants: // The lease has been taken, and this is its notice.
+			defer a.library.Hold()()
+			saving = true
+			_, err := a.artifacts.Save(t.Context(), artifact.Caller{Tenant: tenant}, live("demo"), client.SaveRequest{Name: "user:late", Content: strings.NewReader(bulk(2))})
+			wantKind(t, err, fault.Unreachable, "503")
+		case stream == users && saving:
+			saving, late = false, create
+			return errOutage
+		case stream == users && late != nil: // Just before the commit.
+			check(late())
+			late = nil
+		}
+		return create()
+	}}
+	must(a.collect(snapshot.CollectOptions{}))
+	w.sound()
+	w.wantBulks(2)
 }
