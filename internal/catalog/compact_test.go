@@ -10,6 +10,11 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+	"github.com/dgraph-io/badger/v4/pb"
+	"github.com/dgraph-io/ristretto/v2/z"
+
 	"github.com/loamfs/loam/internal/disk"
 )
 
@@ -165,6 +170,20 @@ func TestCompactingWaitsUntilItIsResumed(t *testing.T) {
 		t.Fatal("the index was not compacted afterwards")
 	}
 	s.verify(16)
+}
+
+// Badger would panic in a goroutine of its own.
+func TestAnIndexWithMoreLevelsIsRebuilt(t *testing.T) {
+	s := newShelf(t, t.TempDir())
+	s.set(0, 3, "kept")
+	s.close()
+	deep, err := badger.Open(badger.DefaultOptions(s.home.Path("index")).WithLogger(nil).WithCompression(options.None))
+	s.must(err)
+	tables, buffer := deep.NewStreamWriter(), z.NewBuffer(0, "")
+	badger.KVToBuffer(&pb.KV{Key: []byte("key"), Version: 1}, buffer)
+	s.must(errors.Join(tables.Prepare(), tables.Write(buffer), tables.Flush(), buffer.Release(), deep.Close()))
+	s.open()
+	s.verify(3)
 }
 
 func TestFactsChangeAndAreReadDuringCompaction(t *testing.T) {

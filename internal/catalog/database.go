@@ -24,6 +24,8 @@ const (
 	minRoom = 4 * memtableBytes
 	// fewTables are not worth compacting.
 	fewTables = 8
+	// maxLevels is enough, since compacting merges everything. With more, a copy would hold tables of 64 MiB in memory.
+	maxLevels = 2
 )
 
 // database is Badger, kept from filling the disk and from working while idle. A nil one is empty and takes no writes.
@@ -52,7 +54,7 @@ func openDatabase(path string, room func() int64) (*database, error) {
 		WithNumMemtables(1).
 		WithNumCompactors(0). // They wake twenty times a second, and never look at the room.
 		WithNumLevelZeroTablesStall(1 << 30).
-		WithMaxLevels(2). // Compacting merges everything anyway. With more, a copy would hold tables of 64 MiB in memory.
+		WithMaxLevels(maxLevels).
 		WithValueLogFileSize(16 << 20).
 		WithBlockCacheSize(0).
 		WithCompression(options.None). // Values are encrypted.
@@ -60,7 +62,9 @@ func openDatabase(path string, room func() int64) (*database, error) {
 		WithChecksumVerificationMode(options.OnBlockRead)
 	d := &database{room: room}
 	err := guarded(func() (err error) {
-		d.db, err = badger.Open(settings)
+		if err = checkLevels(settings); err == nil {
+			d.db, err = badger.Open(settings)
+		}
 		return err
 	})
 	if err != nil {
@@ -95,6 +99,24 @@ func removeUnusable(path string, readOnly bool) error {
 		}
 	}
 	return nil
+}
+
+// checkLevels refuses a database with more levels than the settings, at which Badger panics in a goroutine of its own.
+func checkLevels(settings badger.Options) error {
+	file, err := os.Open(filepath.Join(settings.Dir, badger.ManifestFilename))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer file.Close()
+	manifest, _, err := badger.ReplayManifestFile(file, settings.ExternalMagicVersion, settings)
+	for _, each := range manifest.Tables {
+		if int(each.Level) >= settings.MaxLevels {
+			return fmt.Errorf("it has a table at level %d", each.Level)
+		}
+	}
+	return err
 }
 
 // tryTable opens a table where its panics can be caught. Badger opens them in goroutines of its own.
