@@ -123,6 +123,7 @@ func TestAuditVerifyFindsTampering(t *testing.T) {
 }
 
 func TestAuditSpansHostsAndOutlastsAnErasure(t *testing.T) {
+	t.Parallel()
 	const user = "canary-user"
 	f := newFleet(t)
 	a, _ := f.startHost()

@@ -48,6 +48,7 @@ func buildInstallations(t *testing.T) (dir string) {
 }
 
 func TestInstalledLoamWorksWithoutItsCheckout(t *testing.T) {
+	t.Parallel()
 	built := buildInstallations(t)
 	shell(t, built, `
 		mkdir -p deb/var/lib/dpkg/{info,updates} rpm archive
