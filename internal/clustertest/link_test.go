@@ -136,11 +136,15 @@ func (l *link) DeleteVersion(_ context.Context, version objects.Version) error {
 // at has something happen before a request to come, counting from 0, and before each later one. It
 // counts only those that write, except in a soak. Reached reports whether that request was made.
 func (l *link) at(step int, first func(), later error) (reached func() bool) {
+	return l.counting(soak, step, first, later)
+}
+
+func (l *link) counting(reads bool, step int, first func(), later error) (reached func() bool) {
 	var mu sync.Mutex
 	before := func(writes bool) error {
 		mu.Lock()
 		defer mu.Unlock()
-		if writes || soak {
+		if writes || reads {
 			if step--; step == -1 {
 				first()
 			}

@@ -137,7 +137,7 @@ func TestAnExpiryThatWasNeverSentIsGivenUpAfterATakeover(t *testing.T) {
 		b.edit(demo, content[0], content[1])
 		check(b.sync())
 	}
-	reached := a.at(1, func() {}, errOutage) // After the claim.
+	reached := a.counting(false, 1, func() {}, errOutage) // After the claim.
 	if report := a.expire(); len(report.Expired) == 0 || !reached() {
 		t.Fatalf("the pass gave %+v", report)
 	}
