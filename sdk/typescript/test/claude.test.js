@@ -1,4 +1,5 @@
 import assert from 'node:assert/strict';
+import { ChildProcess } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { readdir } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
@@ -239,7 +240,14 @@ for (const [failing, when] of [
       throw failure;
     });
     const { ask, messages, model } = await open(t, { sandbox: `no-${failing}`, loam: client });
+    // The signal to stop comes late, as on a busy machine.
+    const { kill } = ChildProcess.prototype;
+    t.mock.method(ChildProcess.prototype, 'kill', function (signal) {
+      setTimeout(() => kill.call(this, signal), 600);
+      return true;
+    });
     await assert.rejects(ask('Work.', [bash('echo marker-$((1+1))'), 'Done.']), (error) => error === failure);
+    t.mock.restoreAll();
     assert.equal(model.requests.length, failing === 'turn' ? 2 : 1);
     assert.deepEqual([messages.filter(isResult), later], [[], []]);
   });

@@ -79,9 +79,13 @@ export class RecordedQuery {
     this.finished = this.#record(config).then(() => void saved.emit('end'));
   }
 
+  /** Closes only once Claude Code has gone. With no answer from a hook, it would go on until the signal came. */
   #stop(): void {
+    const close = () => {
+      this.#inner.close();
+    };
     this.#process?.kill();
-    this.#inner.close();
+    void Promise.resolve(this.#process?.ended).then(close, close);
   }
 
   async #record(config: string): Promise<void> {
