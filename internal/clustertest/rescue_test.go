@@ -71,14 +71,19 @@ func TestUnsentWorkIsRescuedThoughItLacksAFile(t *testing.T) {
 	}
 }
 
-func TestARescuedForkThatLacksAFileHoldsUpOnlyItsOwner(t *testing.T) {
-	w, a, b := unread(t)
+// withLackingFork leaves a with a rescued fork, one of whose files has been collected.
+func withLackingFork(t *testing.T) (w *world, a, b *host) {
+	w, a, b = unread(t)
 	s := must(a.enter(demo, false))
 	check(errors.Join(s.Send(), s.write("other", "unsent")))
 	s.close()
 	b.overtake(demo)
 	wantKind(t, a.sync(), fault.Conflict, "demo.unsent-")
+	return w, a, b
+}
 
+func TestARescuedForkThatLacksAFileHoldsUpOnlyItsOwner(t *testing.T) {
+	w, a, b := withLackingFork(t)
 	must(b.sandboxes.Create(t.Context(), tenant, client.OpenRequest{Sandbox: "idle", Options: client.Options{User: "ida"}}, ""))
 	for _, edited := range []snapshot.Name{demo, named("idle")} {
 		for _, content := range []string{bulk(1), ""} {
@@ -130,13 +135,7 @@ func TestAForkThatWasOnlyClaimedIsGivenUpAfterATakeover(t *testing.T) {
 }
 
 func TestARescuedForkThatLacksAFileCanBeUsedAndRemoved(t *testing.T) {
-	w, a, b := unread(t)
-	s := must(a.enter(demo, false))
-	check(errors.Join(s.Send(), s.write("other", "unsent")))
-	s.close()
-	b.overtake(demo)
-	wantKind(t, a.sync(), fault.Conflict, "demo.unsent-")
-
+	w, a, _ := withLackingFork(t)
 	must(a.enter(a.onlyFork(), false)).close()
 	if err := errors.Join(a.sync(), a.sandboxes.Remove(tenant, live(a.onlyFork().Name))); err != nil {
 		t.Fatal(err)
